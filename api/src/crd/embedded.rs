@@ -1,0 +1,90 @@
+//! Brings the schemas of embedded Kubernetes types into line with the API server's own.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    JSON, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
+};
+use serde_json::json;
+
+/// The fields whose types are ours. Below any other field, the type is one of Kubernetes.
+const OWN_TYPES: [&str; 14] = [
+    "",
+    "spec",
+    "spec.authentication",
+    "spec.ownedObjectsMetadata",
+    "spec.pdb",
+    "spec.podMetadata",
+    "spec.serviceSpec",
+    "spec.snapshot",
+    "spec.tiering",
+    "status",
+    "status.pods",
+    "status.record",
+    "status.record.master",
+    "status.record.successor",
+];
+
+/// The lists that server-side apply merges by key, by the end of their path.
+const KEYED_LISTS: [(&str, &[&str]); 6] = [
+    ("Containers.env", &["name"]),
+    ("Containers.ports", &["containerPort", "protocol"]),
+    ("Containers.volumeDevices", &["devicePath"]),
+    ("Containers.volumeMounts", &["mountPath"]),
+    ("resources.claims", &["name"]),
+    ("status.conditions", &["type"]),
+];
+
+/// Kubernetes' grammar: a signed number, then a binary or decimal suffix or an exponent.
+const QUANTITY: &str =
+    r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$";
+
+pub(super) fn is_own_type(path: &str) -> bool {
+    OWN_TYPES.contains(&path)
+}
+
+pub(super) fn tidy(root: &mut JSONSchemaProps) {
+    visit(root, "");
+}
+
+fn visit(schema: &mut JSONSchemaProps, path: &str) {
+    // The API server drops a null from a field that is not nullable, and then applies the default.
+    schema.nullable = None;
+    let is_quantity =
+        [".limits", ".requests", ".divisor", ".sizeLimit"].iter().any(|end| path.ends_with(end));
+    if is_quantity && schema.x_kubernetes_int_or_string == Some(true) {
+        schema.pattern = Some(QUANTITY.into());
+    }
+    if path.ends_with("Containers.ports.protocol") {
+        schema.default = Some(JSON(json!("TCP")));
+    }
+    let keyed = KEYED_LISTS.iter().find(|(end, _)| path.ends_with(end));
+    if let Some((_, keys)) = keyed.filter(|_| schema.items.is_some()) {
+        schema.x_kubernetes_list_type = Some("map".into());
+        schema.x_kubernetes_list_map_keys = Some(keys.iter().map(|&key| key.into()).collect());
+    }
+    if is_local_reference(schema, path) {
+        schema.required.iter_mut().for_each(|required| required.retain(|name| name != "name"));
+        schema.required.take_if(|required| required.is_empty());
+    }
+
+    for (name, child) in schema.properties.iter_mut().flatten() {
+        if !is_own_type(path) {
+            // With these descriptions the CRD would not fit the annotation of `kubectl apply`.
+            child.description = None;
+        }
+        visit(child, format!("{path}.{name}").trim_start_matches('.'));
+    }
+    if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
+        item.description = None;
+        visit(item, path);
+    }
+    if let Some(JSONSchemaPropsOrBool::Schema(value)) = &mut schema.additional_properties {
+        value.description = None;
+        visit(value, path);
+    }
+}
+
+/// References to a Secret or ConfigMap, whose `name` Kubernetes leaves optional.
+fn is_local_reference(schema: &JSONSchemaProps, path: &str) -> bool {
+    let name = path.rsplit('.').next().unwrap_or_default().to_lowercase();
+    schema.properties.is_some() && (name.contains("secret") || name.contains("configmap"))
+}

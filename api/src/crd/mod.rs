@@ -1,0 +1,60 @@
+//! The CustomResourceDefinition and the field reference, both made from the types.
+
+mod embedded;
+mod reference;
+mod rules;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceColumnDefinition, CustomResourceDefinition, JSON, JSONSchemaProps,
+};
+use kube::CustomResourceExt;
+
+pub use reference::field_reference;
+
+use crate::Dragonfly;
+
+/// The CRD to install. `Dragonfly::crd()` alone lacks the rules, and is too large for
+/// `kubectl apply`.
+pub fn definition() -> CustomResourceDefinition {
+    let mut crd = Dragonfly::crd();
+    for version in &mut crd.spec.versions {
+        version.additional_printer_columns = Some(columns());
+        let Some(root) = version.schema.as_mut().and_then(|s| s.open_api_v3_schema.as_mut()) else {
+            continue;
+        };
+        embedded::tidy(root);
+        rules::add(root);
+        // A resource with no spec is valid, and gets the defaults.
+        root.required = None;
+        if let Some(spec) = field(root, "spec") {
+            spec.default = Some(JSON(serde_json::json!({})));
+        }
+    }
+    crd
+}
+
+fn field<'a>(root: &'a mut JSONSchemaProps, path: &str) -> Option<&'a mut JSONSchemaProps> {
+    path.split('.').try_fold(root, |schema, name| schema.properties.as_mut()?.get_mut(name))
+}
+
+fn columns() -> Vec<CustomResourceColumnDefinition> {
+    [
+        ("Phase", "string", ".status.phase", 0),
+        ("Master", "string", ".status.master", 0),
+        ("Ready", "integer", ".status.readyReplicas", 0),
+        ("Replicas", "integer", ".spec.replicas", 0),
+        ("Available", "string", r#".status.conditions[?(@.type=="Available")].status"#, 0),
+        ("Spec", "string", r#".status.conditions[?(@.type=="SpecApplied")].reason"#, 0),
+        ("Age", "date", ".metadata.creationTimestamp", 0),
+        ("Message", "string", r#".status.conditions[?(@.type=="Ready")].message"#, 1),
+    ]
+    .into_iter()
+    .map(|(name, type_, path, priority)| CustomResourceColumnDefinition {
+        name: name.into(),
+        type_: type_.into(),
+        json_path: path.into(),
+        priority: (priority > 0).then_some(priority),
+        ..Default::default()
+    })
+    .collect()
+}

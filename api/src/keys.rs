@@ -1,0 +1,31 @@
+//! The labels and annotations that the operator reads and writes.
+
+/// Label on pods: `master` or `replica`. It routes traffic and proves nothing.
+pub const ROLE: &str = "role";
+/// Selector label that holds the instance's name.
+pub const APP: &str = "app";
+/// Selector label, always `dragonfly` on pods.
+pub const NAME: &str = "app.kubernetes.io/name";
+/// Selector label, always `dragonfly` on pods.
+pub const PART_OF: &str = "app.kubernetes.io/part-of";
+/// Label that Kubernetes puts on a StatefulSet's pods. The Service is pinned by it.
+pub const POD_NAME: &str = "statefulset.kubernetes.io/pod-name";
+/// Label on owned objects. Users may override the standard labels there, but not this one.
+pub const INSTANCE: &str = "dragonflydb.io/instance";
+
+/// Annotation on a `Dragonfly`: `<pod>@<epoch>`, the pod to elect when the operator will not
+/// choose by itself. The epoch makes it apply once.
+pub const ELECT: &str = "dragonflydb.io/elect";
+/// Annotation on the Service: a copy of `status.record` that outlives the status.
+pub const RECORD: &str = "dragonflydb.io/record";
+/// Annotation on owned objects: the label and annotation keys that the operator put there.
+pub const MANAGED_KEYS: &str = "dragonflydb.io/managed-keys";
+/// Annotation on pods: the client limit that opens the door.
+pub const MAX_CLIENTS: &str = "dragonflydb.io/max-clients";
+/// Annotation on pods: a digest of the spec fields that they were made from.
+pub const SPEC_DIGEST: &str = "dragonflydb.io/spec-digest";
+/// Annotation on pods: the master's address, for tools that were written for the Go operator.
+pub const MASTER_IP: &str = "operator.dragonflydb.io/masterIP";
+
+/// The pod condition behind `spec.enableReplicationReadinessGate`.
+pub const REPLICATION_READY: &str = "dragonflydb.io/replication-ready";

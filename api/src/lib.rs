@@ -1,0 +1,16 @@
+//! The `Dragonfly` resource in `dragonflydb.io/v1alpha1`.
+//!
+//! This crate has no client. The program that uses it chooses the Kubernetes version, through a
+//! feature of `k8s-openapi`.
+#![warn(missing_docs)]
+
+pub mod crd;
+mod cron;
+pub mod keys;
+mod spec;
+mod status;
+mod validation;
+
+pub use spec::*;
+pub use status::*;
+pub use validation::{Problem, validate};

@@ -1,0 +1,266 @@
+//! What a user asks for. The types are as tolerant as the Go operator's, so that whatever it
+//! stored still decodes.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{
+    Affinity, Container, EnvVar, LocalObjectReference, PersistentVolumeClaimSpec,
+    PodSecurityContext, ResourceRequirements, SecretKeySelector, SecretReference, SecurityContext,
+    Toleration, TopologySpreadConstraint, Volume,
+};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::DragonflyStatus;
+
+/// The desired state of an instance.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "dragonflydb.io",
+    version = "v1alpha1",
+    kind = "Dragonfly",
+    plural = "dragonflies",
+    shortname = "df",
+    namespaced,
+    status = "DragonflyStatus",
+    doc = "A Dragonfly master, its replicas, and a Service that leads to the master."
+)]
+#[serde(rename_all = "camelCase")]
+pub struct DragonflySpec {
+    /// The number of pods, the master included.
+    #[serde(default = "one")]
+    #[schemars(range(min = 0))]
+    pub replicas: i32,
+    /// The server's image. Unset, the operator's `--dragonfly-image` applies.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// When to pull the image: `Always`, `IfNotPresent` or `Never`.
+    #[serde(default = "always")]
+    pub image_pull_policy: String,
+    /// Secrets for pulling the images.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub image_pull_secrets: Vec<LocalObjectReference>,
+    /// Server arguments, added after the operator's own. A `--maxclients` is taken out and
+    /// applied when the pod may serve.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<String>,
+    /// Variables for the server. `DFLY_maxclients` is treated as `--maxclients` is.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub env: Vec<EnvVar>,
+    /// The server's requests and limits. It needs 256 MiB for each thread.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resources: Option<ResourceRequirements>,
+    /// Also serves the memcached protocol on this port. 0 is off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 65535))]
+    pub memcached_port: Option<i32>,
+    /// How clients prove who they are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub authentication: Option<Authentication>,
+    /// The Secret key that holds an ACL file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub acl_from_secret: Option<SecretKeySelector>,
+    /// A Secret with `tls.crt` and `tls.key`, which turns TLS on for clients. It is always read
+    /// from the instance's own namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls_secret_ref: Option<SecretReference>,
+    /// Where and when snapshots are saved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Snapshot>,
+    /// Moves cold values to disk.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tiering: Option<Tiering>,
+    /// The Service that leads to the master.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service_spec: Option<ServiceSpec>,
+    /// The disruption budget, `maxUnavailable: 1` unless set. A lone pod has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pdb: Option<DisruptionBudget>,
+    /// Admits clients from the instance's namespace only, and keeps the admin port for the
+    /// operator and the instance's own pods.
+    #[serde(default = "yes")]
+    pub network_policy_enabled: bool,
+    /// Adds the readiness gate `dragonflydb.io/replication-ready`, which is true on the master
+    /// and on synced replicas.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub enable_replication_readiness_gate: bool,
+    /// A ConfigMap whose `liveness-check.sh` replaces the liveness probe.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub custom_liveness_probe_config_map: Option<LocalObjectReference>,
+    /// A ConfigMap whose `readiness-check.sh` replaces the readiness probe.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub custom_readiness_probe_config_map: Option<LocalObjectReference>,
+    /// A ConfigMap whose `startup-check.sh` is the startup probe.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub custom_startup_probe_config_map: Option<LocalObjectReference>,
+    /// Labels and annotations for the pods. `role` is refused, and the selector's labels keep
+    /// their values.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod_metadata: Option<Metadata>,
+    /// Deprecated: use `podMetadata.labels`, which wins.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Deprecated: use `podMetadata.annotations`, which wins.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+    /// Labels and annotations for the StatefulSet, the Service and the other owned objects.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owned_objects_metadata: Option<Metadata>,
+    /// Init containers for the pods.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub init_containers: Vec<Container>,
+    /// More containers, listed before the server. One named `dragonfly` replaces the server's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub additional_containers: Vec<Container>,
+    /// More volumes. One with the name of a generated volume replaces it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub additional_volumes: Vec<Volume>,
+    /// The pods' affinity. Setting it turns the default spreading off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub affinity: Option<Affinity>,
+    /// Replaces the default, which spreads the pods softly over nodes and zones.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub topology_spread_constraints: Vec<TopologySpreadConstraint>,
+    /// Labels that a node must have.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_selector: BTreeMap<String, String>,
+    /// The pods' tolerations.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tolerations: Vec<Toleration>,
+    /// The pods' priority class.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub priority_class_name: Option<String>,
+    /// The pods' service account.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service_account_name: Option<String>,
+    /// Replaces the pods' default security context, `fsGroup: 999`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod_security_context: Option<PodSecurityContext>,
+    /// Leaves `fsGroup: 999` out, for platforms that assign their own IDs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not", rename = "skipFSGroup")]
+    pub skip_fs_group: bool,
+    /// The server container's security context.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container_security_context: Option<SecurityContext>,
+}
+
+/// How clients prove who they are.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Authentication {
+    /// The Secret key that holds the password.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub password_from_secret: Option<SecretKeySelector>,
+    /// The Secret key that holds the CA for client certificates. Needs `tlsSecretRef`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client_ca_cert_secret: Option<SecretKeySelector>,
+}
+
+/// Where and when snapshots are saved.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Snapshot {
+    /// The folder, or an `s3://` path. A claim is mounted here. Unset, it is
+    /// `/dragonfly/snapshots`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dir: Option<String>,
+    /// When to save, as five cron fields. Needs a claim or `dir`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    pub cron: Option<String>,
+    /// Runs `cron` on the master alone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub enable_on_master_only: bool,
+    /// Gives each pod a claim of its own, named `df-<pod>`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub persistent_volume_claim_spec: Option<PersistentVolumeClaimSpec>,
+    /// One claim that all pods mount, in place of `persistentVolumeClaimSpec`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub existing_persistent_volume_claim_name: Option<String>,
+}
+
+/// Moves cold values to disk.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Tiering {
+    /// Gives each pod a claim for those values, named `tiering-<pod>`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub persistent_volume_claim_spec: Option<PersistentVolumeClaimSpec>,
+}
+
+/// The Service that leads to the master.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceSpec {
+    /// `ClusterIP` (the default), `NodePort` or `LoadBalancer`.
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "type")]
+    pub type_: Option<String>,
+    /// The Service's name. Unset, it is the instance's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The node port for `redis`. Unset, Kubernetes picks one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 65535))]
+    pub node_port: Option<i32>,
+    /// Labels for the Service. They win over `ownedObjectsMetadata`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Annotations for the Service. They win over `ownedObjectsMetadata`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+/// How many pods an eviction may take. Set at most one field.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DisruptionBudget {
+    /// The number or percentage of pods that must stay Ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_available: Option<IntOrString>,
+    /// The number or percentage of pods that may be unready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_unavailable: Option<IntOrString>,
+}
+
+/// Labels and annotations to add.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Metadata {
+    /// Labels to add.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Annotations to add.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+/// A text field's value. As in Go, an empty string means that it is not set.
+pub fn given(field: &Option<String>) -> Option<&str> {
+    field.as_deref().filter(|text| !text.is_empty())
+}
+
+impl DragonflySpec {
+    /// The name of the Service of the instance named `instance`.
+    pub fn service_name<'a>(&'a self, instance: &'a str) -> &'a str {
+        self.service_spec.as_ref().and_then(|service| given(&service.name)).unwrap_or(instance)
+    }
+
+    /// The memcached port, if that protocol is on.
+    pub fn memcached(&self) -> Option<i32> {
+        self.memcached_port.filter(|port| *port != 0)
+    }
+}
+
+fn one() -> i32 {
+    1
+}
+
+fn yes() -> bool {
+    true
+}
+
+fn always() -> String {
+    "Always".into()
+}

@@ -1,0 +1,116 @@
+//! What the operator reports, and the record that it keeps.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The observed state of an instance. It can be rebuilt from the servers at any time.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DragonflyStatus {
+    /// `ResourcesCreated` until a new instance is first whole, `Ready` when the master serves and
+    /// every replica is synced, `RollingUpdate` while outdated pods are being replaced, and
+    /// otherwise `Configuring`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<String>,
+    /// Never set. Older releases of the Go operator stored it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub is_rolling_update: Option<bool>,
+    /// The `metadata.generation` that this status describes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The name of the master's pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub master: Option<String>,
+    /// How many pods are Ready and hold the data, the master included.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ready_replicas: Option<i32>,
+    /// Each pod's role and sync state.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pods: Vec<PodState>,
+    /// `Ready`, `Available`, `SpecApplied`, `UpToDate` and `Protected`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// The operator's record of who is master. It is written before each change of master.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub record: Option<Record>,
+}
+
+impl DragonflyStatus {
+    /// The condition of the given type.
+    pub fn condition(&self, type_: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == type_)
+    }
+}
+
+/// One pod's part in the instance.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PodState {
+    /// The pod's name.
+    pub name: String,
+    /// `master` or `replica`. Absent while the pod is neither.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
+    /// `Synced` (the master too), `Syncing`, `Disconnected` (it follows the master but has no
+    /// link), `Detached` (it does not follow the master), `Loading`, `Down` or `Unreachable`.
+    pub sync: String,
+}
+
+/// Who is master, and who is about to be.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Record {
+    /// Rises with each change of master, begun or called off.
+    pub epoch: i64,
+    /// The master's pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub master: Option<PodId>,
+    /// The `master_replid` of the master, then those of the masters before it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lineage: Vec<String>,
+    /// The pod that is being promoted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub successor: Option<PodId>,
+    /// The UIDs of the pods whose copy was falling behind when the master was last seen.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub behind: Vec<String>,
+    /// The pods that had not started when an empty master was elected. Their data is not
+    /// overwritten if they turn up with some.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub passed_over: Vec<String>,
+}
+
+/// One pod. Names are reused, so the UID decides.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PodId {
+    /// The pod's name.
+    pub name: String,
+    /// The pod's UID.
+    pub uid: String,
+}
+
+/// The values of `status.phase`, which are the Go operator's.
+pub mod phase {
+    /// A new instance has not yet been whole.
+    pub const RESOURCES_CREATED: &str = "ResourcesCreated";
+    /// The master serves and every replica is synced.
+    pub const READY: &str = "Ready";
+    /// Outdated pods are being replaced.
+    pub const ROLLING_UPDATE: &str = "RollingUpdate";
+    /// Anything else.
+    pub const CONFIGURING: &str = "Configuring";
+}
+
+/// The types of `status.conditions`. For each of them, `True` is good.
+pub mod condition {
+    /// The master serves and every replica is synced.
+    pub const READY: &str = "Ready";
+    /// Writes through the Service are served.
+    pub const AVAILABLE: &str = "Available";
+    /// The owned objects are as the spec asks.
+    pub const SPEC_APPLIED: &str = "SpecApplied";
+    /// Every pod was made from the current spec.
+    pub const UP_TO_DATE: &str = "UpToDate";
+    /// The pods have everything that the guarantees need.
+    pub const PROTECTED: &str = "Protected";
+}

@@ -1,0 +1,224 @@
+//! Checks that need nothing but the resource. Some repeat rules of the CRD, because objects that
+//! were stored before those rules existed were never held to them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::{DragonflySpec, cron, given, keys};
+
+/// A pod's `controller-revision-hash` label is the name, a dash and up to 10 characters.
+const LONGEST_NAME: usize = 63 - 11;
+const RESERVED_PORTS: [i32; 2] = [6379, 9999];
+
+pub(crate) const ROLE_CURE: &str =
+    "the label role routes the Service and is set by the operator; use another key";
+pub(crate) const TWO_CLAIMS_CURE: &str =
+    "set either persistentVolumeClaimSpec or existingPersistentVolumeClaimName, not both";
+pub(crate) const NO_STORAGE_CURE: &str = "cron needs a place to save to; set \
+    persistentVolumeClaimSpec, existingPersistentVolumeClaimName or dir";
+pub(crate) const TWO_BUDGETS_CURE: &str = "set either minAvailable or maxUnavailable, not both";
+
+/// Something in a spec that cannot work.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    /// The reason for the condition and the event.
+    pub reason: &'static str,
+    /// The path of the field at fault.
+    pub field: String,
+    /// What is wrong, and how to put it right. It never quotes a value that may be secret.
+    pub cure: String,
+}
+
+impl Problem {
+    /// A problem with the reason `InvalidSpec`.
+    pub fn invalid(field: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self { reason: "InvalidSpec", field: field.into(), cure: cure.into() }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}: {}", self.field, self.cure)
+    }
+}
+
+/// Everything that is wrong with the spec of the instance named `name`.
+pub fn validate(name: &str, spec: &DragonflySpec) -> Vec<Problem> {
+    let mut found = Findings::default();
+    found.names(name, spec);
+    found.labels(spec);
+    found.snapshot(spec);
+    found.service(spec);
+    found.security(spec);
+    found.add(spec.replicas < 0, "spec.replicas", "must be 0 or more");
+    found.add(
+        !["", "Always", "IfNotPresent", "Never"].contains(&spec.image_pull_policy.as_str()),
+        "spec.imagePullPolicy",
+        "must be Always, IfNotPresent or Never",
+    );
+    found.add(
+        spec.memcached()
+            .is_some_and(|port| RESERVED_PORTS.contains(&port) || !(1..=65535).contains(&port)),
+        "spec.memcachedPort",
+        "must be a port other than 6379 and 9999, such as 11211",
+    );
+    found.add(
+        spec.pdb
+            .as_ref()
+            .is_some_and(|pdb| pdb.min_available.is_some() && pdb.max_unavailable.is_some()),
+        "spec.pdb",
+        TWO_BUDGETS_CURE,
+    );
+    found.0
+}
+
+#[derive(Default)]
+struct Findings(Vec<Problem>);
+
+impl Findings {
+    fn add(&mut self, wrong: bool, field: &str, cure: &str) {
+        if wrong {
+            self.0.push(Problem::invalid(field, cure));
+        }
+    }
+
+    fn names(&mut self, name: &str, spec: &DragonflySpec) {
+        if name.len() > LONGEST_NAME {
+            let cure = format!(
+                "has {} characters, but its pods' labels leave room for {LONGEST_NAME}; create \
+                 the instance under a shorter name",
+                name.len()
+            );
+            self.0.push(Problem { reason: "NameTooLong", field: "metadata.name".into(), cure });
+        } else if name.contains('.') {
+            self.add(
+                true,
+                "metadata.name",
+                "a pod's host name cannot hold a dot; create the instance under another name",
+            );
+        } else {
+            self.add(
+                !is_service_name(spec.service_name(name)),
+                "spec.serviceSpec.name",
+                "the Service's name, by default the instance's, must start with a letter and have \
+                 at most 63 lower-case letters, digits and inner dashes; set this field to such a name",
+            );
+        }
+    }
+
+    fn labels(&mut self, spec: &DragonflySpec) {
+        let has_role = |labels: &BTreeMap<String, String>| labels.contains_key(keys::ROLE);
+        self.add(has_role(&spec.labels), "spec.labels", ROLE_CURE);
+        self.add(
+            spec.pod_metadata.as_ref().is_some_and(|pod| has_role(&pod.labels)),
+            "spec.podMetadata.labels",
+            ROLE_CURE,
+        );
+    }
+
+    fn snapshot(&mut self, spec: &DragonflySpec) {
+        let Some(snapshot) = &spec.snapshot else { return };
+        let own_claims = snapshot.persistent_volume_claim_spec.is_some();
+        let shared_claim = given(&snapshot.existing_persistent_volume_claim_name).is_some();
+        self.add(own_claims && shared_claim, "spec.snapshot", TWO_CLAIMS_CURE);
+        if let Some(cron) = given(&snapshot.cron) {
+            let nowhere = !own_claims && !shared_claim && given(&snapshot.dir).is_none();
+            self.add(nowhere, "spec.snapshot", NO_STORAGE_CURE);
+            self.add(!cron::is_valid(cron), "spec.snapshot.cron", cron::CURE);
+        }
+    }
+
+    fn service(&mut self, spec: &DragonflySpec) {
+        let Some(service) = &spec.service_spec else { return };
+        let type_ = given(&service.type_).unwrap_or("ClusterIP");
+        self.add(
+            !["ClusterIP", "NodePort", "LoadBalancer"].contains(&type_),
+            "spec.serviceSpec.type",
+            "must be ClusterIP, NodePort or LoadBalancer",
+        );
+        self.add(
+            type_ == "ClusterIP" && service.node_port.is_some_and(|port| port != 0),
+            "spec.serviceSpec.nodePort",
+            "a ClusterIP Service has no node port; set type to NodePort or LoadBalancer",
+        );
+    }
+
+    fn security(&mut self, spec: &DragonflySpec) {
+        let client_ca =
+            spec.authentication.as_ref().is_some_and(|auth| auth.client_ca_cert_secret.is_some());
+        let tls_by_hand =
+            spec.args.iter().any(|arg| arg.trim_start_matches('-').starts_with("tls"))
+                || spec.env.iter().any(|var| var.name == "DFLY_tls");
+        self.add(
+            client_ca && spec.tls_secret_ref.is_none() && !tls_by_hand,
+            "spec.authentication.clientCaCertSecret",
+            "client certificates need TLS; set spec.tlsSecretRef",
+        );
+    }
+}
+
+fn is_service_name(name: &str) -> bool {
+    name.len() <= 63
+        && name.starts_with(|first: char| first.is_ascii_lowercase())
+        && !name.ends_with('-')
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::validate;
+
+    fn faulty_fields(name: &str, spec: Value) -> Vec<String> {
+        let spec = serde_json::from_value(spec).unwrap();
+        validate(name, &spec).into_iter().map(|problem| problem.field).collect()
+    }
+
+    #[test]
+    fn names_the_one_field_at_fault() {
+        let key = json!({"name": "s", "key": "k"});
+        for (field, spec) in [
+            ("spec.replicas", json!({"replicas": -1})),
+            ("spec.imagePullPolicy", json!({"imagePullPolicy": "always"})),
+            ("spec.memcachedPort", json!({"memcachedPort": 9999})),
+            ("spec.labels", json!({"labels": {"role": "cache"}})),
+            ("spec.podMetadata.labels", json!({"podMetadata": {"labels": {"role": "master"}}})),
+            ("spec.pdb", json!({"pdb": {"minAvailable": 1, "maxUnavailable": "50%"}})),
+            ("spec.snapshot", json!({"snapshot": {"cron": "* * * * *"}})),
+            (
+                "spec.snapshot",
+                json!({"snapshot": {"persistentVolumeClaimSpec": {}, "existingPersistentVolumeClaimName": "c"}}),
+            ),
+            ("spec.snapshot.cron", json!({"snapshot": {"dir": "/d", "cron": "9-1 * * * *"}})),
+            ("spec.serviceSpec.name", json!({"serviceSpec": {"name": "Cache"}})),
+            ("spec.serviceSpec.type", json!({"serviceSpec": {"type": "ExternalName"}})),
+            ("spec.serviceSpec.nodePort", json!({"serviceSpec": {"nodePort": 30000}})),
+            (
+                "spec.authentication.clientCaCertSecret",
+                json!({"authentication": {"clientCaCertSecret": key}}),
+            ),
+        ] {
+            assert_eq!(faulty_fields("cache", spec), [field]);
+        }
+    }
+
+    #[test]
+    fn empty_strings_and_zeros_mean_unset() {
+        let spec = json!({
+            "memcachedPort": 0,
+            "serviceSpec": {"name": "", "type": "", "nodePort": 0},
+            "snapshot": {"cron": "", "persistentVolumeClaimSpec": {}, "existingPersistentVolumeClaimName": ""},
+        });
+        assert_eq!(faulty_fields("cache", spec), [""; 0]);
+    }
+
+    #[test]
+    fn a_name_must_fit_pods_and_the_service() {
+        assert_eq!(faulty_fields(&"a".repeat(52), json!({})), [""; 0]);
+        assert_eq!(faulty_fields(&"a".repeat(53), json!({})), ["metadata.name"]);
+        assert_eq!(faulty_fields("a.b", json!({})), ["metadata.name"]);
+        assert_eq!(faulty_fields("1st", json!({})), ["spec.serviceSpec.name"]);
+        assert_eq!(faulty_fields("1st", json!({"serviceSpec": {"name": "first"}})), [""; 0]);
+    }
+}

@@ -1,0 +1,73 @@
+{{- $manager := .Values.manager }}
+{{- if (.Values.rbacProxy).enabled }}
+{{- fail "rbacProxy.enabled: this chart has no metrics proxy, and serves metrics as plain HTTP; set it to false, and restrict port 8080 with a NetworkPolicy" }}
+{{- end }}
+{{- if (.Values.grafanaDashboard).enabled }}
+{{- fail "grafanaDashboard.enabled: this chart has no dashboard; set it to false" }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "operator.fullname" . }}
+  namespace: {{ include "operator.namespace" . }}
+  labels: {{- include "operator.labels" (list . .Values.deploymentLabels) | nindent 4 }}
+  annotations: {{- toYaml .Values.deploymentAnnotations | nindent 4 }}
+spec:
+  replicas: {{ .Values.replicaCount }}
+  selector:
+    matchLabels: {{- include "operator.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "operator.labels" (list . .Values.podLabels) | nindent 8 }}
+      annotations: {{- toYaml .Values.podAnnotations | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "operator.serviceAccount" . }}
+      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
+      securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "topologySpreadConstraints" "affinity" "volumes" }}
+      {{- with get $manager $field }}
+      {{ $field }}: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      {{- if not $manager.affinity }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                # During an upgrade, the pods that are leaving must not push the new ones together.
+                matchLabelKeys: [pod-template-hash]
+                labelSelector:
+                  matchLabels: {{- include "operator.selector" . | nindent 20 }}
+      {{- end }}
+      containers:
+        - name: manager
+          image: {{ printf "%s:%s" $manager.image.repository ($manager.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ $manager.image.pullPolicy }}
+          args:
+            - --leader-elect
+            {{- with .Values.dragonflyImage }}
+            - {{ printf "--dragonfly-image=%s" . | quote }}
+            {{- end }}
+            {{- range $manager.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+            - name: WATCH_NAMESPACE
+              value: {{ join "," .Values.watchNamespaces | quote }}
+          ports:
+            - {name: metrics, containerPort: 8080}
+            - {name: health, containerPort: 8081}
+          {{- range $field := list "resources" "securityContext" "livenessProbe" "readinessProbe" "volumeMounts" }}
+          {{- with get $manager $field }}
+          {{ $field }}: {{- toYaml . | nindent 12 }}
+          {{- end }}
+          {{- end }}

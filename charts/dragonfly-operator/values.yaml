@@ -1,0 +1,94 @@
+# The names are those of the Go operator's chart, wherever that has the same setting.
+
+replicaCount: 1
+
+# Namespaces to watch. Empty means all, with a ClusterRole; otherwise each gets a Role.
+watchNamespaces: []
+
+# The image for instances that name none. Empty means the operator's own default.
+dragonflyImage: ""
+
+nameOverride: ""
+fullnameOverride: ""
+namespaceOverride: ""
+additionalLabels: {}
+
+crds:
+  install: true
+  # Deleting the CRD deletes every instance, so an uninstall leaves it.
+  keep: true
+  annotations: {}
+
+# Lets holders of the view, edit and admin roles use Dragonfly resources.
+createAggregateRoles: true
+
+serviceAccount:
+  create: true
+  automount: true
+  annotations: {}
+  name: dragonfly-operator-controller-manager
+
+deploymentAnnotations: {}
+deploymentLabels: {}
+podAnnotations: {}
+podLabels: {}
+imagePullSecrets: []
+terminationGracePeriodSeconds: 10
+
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+
+manager:
+  image:
+    # No registry has this image: build the Dockerfile, push it, and name it here.
+    repository: dragonfly-operator
+    # Empty means the chart's appVersion.
+    tag: ""
+    pullPolicy: IfNotPresent
+  extraArgs: []
+  resources:
+    requests:
+      cpu: 50m
+      memory: 32Mi
+  securityContext:
+    allowPrivilegeEscalation: false
+    readOnlyRootFilesystem: true
+    capabilities:
+      drop: [ALL]
+  livenessProbe:
+    httpGet:
+      path: /healthz
+      port: 8081
+    periodSeconds: 20
+    timeoutSeconds: 5
+  readinessProbe:
+    httpGet:
+      path: /readyz
+      port: 8081
+    periodSeconds: 2
+    timeoutSeconds: 5
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  topologySpreadConstraints: []
+  # Empty keeps the replicas on different nodes where it can.
+  affinity: {}
+  volumes: []
+  volumeMounts: []
+
+# The Service for the operator's metrics.
+service:
+  type: ClusterIP
+  metricsPort: 8080
+  annotations: {}
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  timeout: 10s
+  path: /metrics
+  labels: {}
+  relabelings: []
+  metricRelabelings: []

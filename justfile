@@ -1,0 +1,59 @@
+# Run these through ./dev, which installs what they need.
+
+set shell := ["bash", "-euo", "pipefail", "-c"]
+set positional-arguments
+
+lab := "tests/lab/lab"
+# The cargo profile of the operator's image in the lab.
+profile := env("PROFILE", "dev")
+
+[private]
+list:
+    @just --list --unsorted
+    @echo "    down, exec CMD..., node stop|start|cut|heal N"
+
+# Show a failover and a restore on a new cluster, with their times
+demo:
+    trap '{{ lab }} down' EXIT; just up; {{ lab }} exec cargo run --quiet --offline --bin demo
+
+# Run everything that CI checks
+test: lint unit
+    trap '{{ lab }} down' EXIT; just up e2e
+
+# Start a new 3-node cluster with the chart installed
+up: build
+    {{ lab }} down
+    {{ lab }} up 3
+    @just --set profile {{ profile }} install
+
+# Rebuild the images, and install or restart the operator on the running cluster
+install: build
+    tests/lab/images {{ profile }}
+    {{ lab }} exec helm upgrade --install dragonfly-operator charts/dragonfly-operator --namespace dragonfly-system --create-namespace --reset-values --wait >/dev/null
+    {{ lab }} exec kubectl --namespace dragonfly-system delete pods --all >/dev/null
+    {{ lab }} exec kubectl --namespace dragonfly-system rollout status deployment --timeout 60s
+
+# Run the end-to-end tests, or those that match, on the running cluster
+e2e *filter: build
+    {{ lab }} exec cargo test --offline --workspace --test e2e -- --test-threads 3 "$@"
+
+# Run the tests that need no cluster, the contract suite among them
+unit *filter: build
+    cargo test --locked --workspace -- "$@"
+
+# Check formatting, Rust, shell and the chart
+lint:
+    cargo fmt --all --check
+    cargo clippy --locked --workspace --all-targets -- -D warnings
+    shellcheck --external-sources --source-path SCRIPTDIR dev .ci/run {{ lab }} tests/lab/images tests/lab/*.sh
+    shellcheck --shell sh operator/src/objects/scripts/*.sh
+    helm lint --strict --quiet --kube-version 1.34.0 charts/dragonfly-operator
+
+# Write the CRD and the field reference from the types
+generate:
+    REGENERATE=1 cargo test --workspace --test generated
+
+[private]
+build:
+    cargo build --locked --workspace
+    @[[ {{ profile }} == dev ]] || cargo build --locked --profile {{ profile }} --package dragonfly-operator

@@ -1,0 +1,253 @@
+//! Carries out a plan.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dragonfly_api::{DragonflyStatus, PodId, Record, keys};
+use futures::future::{join_all, try_join_all};
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::{Api, DeleteParams, Patch, PatchParams, Preconditions};
+use serde_json::{Value, json};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use tracing::{Instrument, debug, warn};
+
+use super::events::{Events, Notice};
+use super::peers::Peers;
+use super::snapshot::Snapshot;
+use super::{Context, Key, Stored, pods};
+use crate::election::{Marks, Observed, Plan, Step};
+use crate::objects::Kind;
+use crate::request::{self, BRISK, within};
+use crate::server::{self, Session};
+
+/// With its link down, a replica is writable as soon as it reads `REPLICAOF NO ONE`, but replies
+/// half a second later. By then kubelet's own update would have got to kube-proxy before ours.
+const PROMOTION_HEAD_START: Duration = Duration::from_millis(2);
+const FOLLOW_RETRY: Duration = Duration::from_millis(500);
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error(transparent)]
+    Api(#[from] request::Error),
+    #[error("pod {0}: {1}")]
+    Server(String, server::Error),
+    #[error("pod {0} is no longer as it was seen")]
+    Changed(String),
+    #[error("the Lease has lapsed")]
+    NotLeading,
+}
+
+impl Error {
+    pub(super) fn is_outdated(&self) -> bool {
+        matches!(self, Self::Api(error) if error.is_outdated())
+    }
+}
+
+pub(super) struct Actor<'a> {
+    pub context: &'a Arc<Context>,
+    pub key: &'a Key,
+    pub events: &'a Events,
+    pub peers: &'a mut Peers,
+    pub snapshot: &'a Snapshot,
+    pub seen: &'a Observed,
+    /// The resource as of our last write, whose version the next write must name.
+    pub resource: Arc<Stored>,
+}
+
+impl Actor<'_> {
+    pub(super) async fn carry_out(&mut self, plan: &Plan) -> Result<(), Error> {
+        let mut promotion = None;
+        for step in &plan.steps {
+            match step {
+                Step::Record(record, cause) => {
+                    let status = DragonflyStatus {
+                        record: Some(record.clone()),
+                        ..self.resource.status.clone()
+                    };
+                    self.write_status(&status).await?;
+                    if let Some(cause) = cause {
+                        self.events.master_change(*cause, self.seen, record);
+                    }
+                }
+                Step::Promote(pod) => {
+                    promotion = self.start_promotion(pod).await?.map(|reply| (pod, reply))
+                }
+                _ => self.take(step).await?,
+            }
+        }
+        if let Some((pod, reply)) = promotion {
+            settle(pod, reply.await)?;
+        }
+        let outcomes = join_all(plan.repairs.iter().map(|step| self.take(step))).await;
+        for step in &plan.repairs {
+            if let Step::Follow { replica, master } = step {
+                self.start_following(replica, master)?;
+            }
+        }
+        outcomes.into_iter().collect()
+    }
+
+    /// An operator may have been frozen since it last looked, and replaced meanwhile.
+    fn check_lease(&self) -> Result<(), Error> {
+        self.context.leadership.is_held().then_some(()).ok_or(Error::NotLeading)
+    }
+
+    fn session(&self, pod: &PodId) -> Result<Session, Error> {
+        self.peers.session(&pod.uid).ok_or_else(|| Error::Changed(pod.name.clone()))
+    }
+
+    fn pod(&self, pod: &PodId) -> Result<&Pod, Error> {
+        self.snapshot.pod(&pod.uid).ok_or_else(|| Error::Changed(pod.name.clone()))
+    }
+
+    fn pods(&self) -> Api<Pod> {
+        Api::namespaced(self.context.client.clone(), &self.key.namespace)
+    }
+
+    /// Takes any step that leaves the actor as it is.
+    async fn take(&self, step: &Step) -> Result<(), Error> {
+        self.check_lease()?;
+        debug!(?step);
+        let (pod, outcome) = match step {
+            Step::Fence(pod) => (pod, self.session(pod)?.fence().await),
+            Step::Open(pod) => {
+                (pod, self.session(pod)?.open_door(pods::door(self.pod(pod)?)).await)
+            }
+            Step::CatchUp { master, successor } => {
+                (successor, self.session(successor)?.catch_up(&self.session(master)?).await)
+            }
+            Step::Schedule(pod, saves) => {
+                let cron = self.snapshot.cron().filter(|_| *saves).unwrap_or_default();
+                (pod, self.session(pod)?.schedule(cron).await)
+            }
+            Step::Mark(pod, marks) => return self.mark(pod, marks).await,
+            Step::Route(pod, record) => return self.route(pod, record).await,
+            Step::Evict(pod, why) => {
+                // After an ordinary deletion, a cut-off master would take writes until its grace ends.
+                let preconditions =
+                    Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
+                let params = DeleteParams {
+                    grace_period_seconds: Some(1),
+                    preconditions,
+                    ..Default::default()
+                };
+                within(BRISK, self.pods().delete(&pod.name, &params)).await?;
+                self.events.publish(Notice::eviction(pod, *why));
+                return Ok(());
+            }
+            Step::Record(..) | Step::Promote(_) | Step::Follow { .. } => return Ok(()),
+        };
+        outcome.map_err(|error| Error::Server(pod.name.clone(), error))
+    }
+
+    /// A conflict means that the view was stale, or that another operator is at work.
+    pub(super) async fn write_status(&mut self, status: &DragonflyStatus) -> Result<(), Error> {
+        self.check_lease()?;
+        let api = Api::<Stored>::namespaced(self.context.client.clone(), &self.key.namespace);
+        let metadata =
+            json!({"name": self.key.name, "resourceVersion": self.resource.resource_version()});
+        let body = json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "Dragonfly", "metadata": metadata, "status": status});
+        let written = within(
+            BRISK,
+            api.replace_subresource("status", &self.key.name, &Default::default(), &body),
+        )
+        .await?;
+        self.context.instances.written(self.key, written.clone());
+        self.resource = Arc::new(written);
+        Ok(())
+    }
+
+    /// Gives back the reply to wait for, unless it has come already.
+    async fn start_promotion(
+        &self,
+        pod: &PodId,
+    ) -> Result<Option<JoinHandle<Result<(), server::Error>>>, Error> {
+        self.check_lease()?;
+        debug!(pod = pod.name, "promoting");
+        let session = self.session(pod)?;
+        let mut reply = tokio::spawn(async move { session.promote().await });
+        match timeout(PROMOTION_HEAD_START, &mut reply).await {
+            Ok(outcome) => settle(pod, outcome).map(|()| None),
+            Err(_) => Ok(Some(reply)),
+        }
+    }
+
+    fn start_following(&mut self, replica: &PodId, master: &PodId) -> Result<(), Error> {
+        self.check_lease()?;
+        let ip = pods::ip(self.pod(master)?).ok_or_else(|| Error::Changed(master.name.clone()))?;
+        let (events, notice, pod) =
+            (self.events.clone(), Notice::following(replica, master), replica.name.clone());
+        let leadership = self.context.leadership.clone();
+        self.peers.start_following(&replica.uid, |session| {
+            async move {
+                let outcome = match session.prepare_to_follow().await {
+                    Ok(()) if !leadership.is_held() => return,
+                    Ok(()) => session.follow(ip).await,
+                    failed => failed,
+                };
+                match outcome {
+                    Ok(()) => events.publish(notice),
+                    Err(error) => {
+                        warn!(pod, %error, "REPLICAOF failed");
+                        sleep(FOLLOW_RETRY).await;
+                    }
+                }
+            }
+            .in_current_span()
+        });
+        Ok(())
+    }
+
+    async fn mark(&self, pod: &PodId, marks: &Marks) -> Result<(), Error> {
+        let before = self.seen.member(pod).map(|member| member.marks.clone()).unwrap_or_default();
+        let (api, params) = (self.pods(), PatchParams::default());
+        if let Some(synced) = marks.gate.filter(|_| marks.gate != before.gate) {
+            let status = if synced { "True" } else { "False" };
+            let condition = json!({"type": keys::REPLICATION_READY, "status": status, "lastTransitionTime": format!("{:.0}", Timestamp::now())});
+            let patch = Patch::Strategic(
+                json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}),
+            );
+            self.context.pods.written(
+                self.key,
+                within(BRISK, api.patch_status(&pod.name, &params, &patch)).await?,
+            );
+        }
+        if (marks.role, marks.master_ip) != (before.role, before.master_ip) {
+            // The UID makes the patch fail on a pod that has taken this one's name.
+            let labels =
+                json!({keys::ROLE: marks.role.map(|role| role.as_str()), "master-ip": Value::Null});
+            let patch = Patch::Merge(
+                json!({"metadata": {"uid": pod.uid, "labels": labels, "annotations": {keys::MASTER_IP: marks.master_ip}}}),
+            );
+            self.context
+                .pods
+                .written(self.key, within(BRISK, api.patch(&pod.name, &params, &patch)).await?);
+        }
+        Ok(())
+    }
+
+    async fn route(&self, pod: &PodId, record: &Record) -> Result<(), Error> {
+        let api = &self.context.api(Kind::Service, self.key);
+        let patches = self.snapshot.services.iter().map(|service| async move {
+            let metadata = json!({"resourceVersion": service.resource_version(), "annotations": {keys::RECORD: json!(record).to_string()}});
+            let patch = Patch::Merge(json!({"metadata": metadata, "spec": {"selector": {keys::POD_NAME: pod.name}}}));
+            within(BRISK, api.patch(&service.name_any(), &PatchParams::default(), &patch)).await
+        });
+        for service in try_join_all(patches).await? {
+            self.context.written(Kind::Service, self.key, service);
+        }
+        Ok(())
+    }
+}
+
+fn settle(
+    pod: &PodId,
+    reply: Result<Result<(), server::Error>, tokio::task::JoinError>,
+) -> Result<(), Error> {
+    reply
+        .unwrap_or(Err(server::Error::TimedOut))
+        .map_err(|error| Error::Server(pod.name.clone(), error))
+}

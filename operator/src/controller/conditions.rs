@@ -1,0 +1,297 @@
+//! Each condition's reason and message. No message holds a number that moves by itself.
+
+use dragonfly_api::{condition, keys};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use super::pods;
+use super::status::Facts;
+use crate::election::{Member, SyncState, Verdict, Wait};
+use crate::objects::{self, pod::spec_digest};
+use crate::server::OLDEST_VERSION;
+
+/// Enough for any message to be of use, however many pods there are.
+const MOST_LISTED: usize = 10;
+
+#[derive(Clone)]
+pub(super) struct Finding {
+    pub holds: Option<bool>,
+    pub reason: String,
+    pub message: String,
+}
+
+fn finding(holds: Option<bool>, reason: &str, message: impl Into<String>) -> Finding {
+    Finding { holds, reason: reason.into(), message: message.into() }
+}
+
+fn yes(reason: &str, message: impl Into<String>) -> Finding {
+    finding(Some(true), reason, message)
+}
+
+fn no(reason: &str, message: impl Into<String>) -> Finding {
+    finding(Some(false), reason, message)
+}
+
+fn list(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
+    let mut shown: Vec<_> =
+        items.into_iter().take(MOST_LISTED + 1).map(|item| item.to_string()).collect();
+    if let Some(extra) = shown.get_mut(MOST_LISTED) {
+        *extra = "and more".into();
+    }
+    shown.join(separator)
+}
+
+fn how_to_elect(facts: &Facts) -> String {
+    let (name, epoch) = (&facts.seen.name, facts.seen.latest_record().epoch);
+    let namespace = facts.snapshot.resource.namespace().unwrap_or_default();
+    format!(
+        "kubectl -n {namespace} annotate --overwrite dragonfly {name} {}=<pod>@{epoch}",
+        keys::ELECT
+    )
+}
+
+pub(super) fn available(facts: &Facts) -> Finding {
+    let problem = facts.outcome.and_then(|outcome| outcome.problems.first());
+    match (&facts.plan.verdict, problem) {
+        (Verdict::Master { pod, routed: true, .. }, _) => match facts.seen.member(pod) {
+            Some(master) if master.ready || master.terminating => {
+                yes("MasterServing", format!("{} takes writes.", pod.name))
+            }
+            _ => no(
+                "MasterNotReady",
+                format!(
+                    "{} is the master, but the Service leaves it out until its pod is Ready.",
+                    pod.name
+                ),
+            ),
+        },
+        (Verdict::Master { .. }, Some(problem)) if facts.seen.routes.is_empty() => {
+            no(problem.reason, problem.to_string())
+        }
+        (Verdict::Master { pod, .. }, _) => {
+            no("Routing", format!("The Service is being pointed at {}.", pod.name))
+        }
+        (Verdict::Promoting(pod), _) => {
+            no("FailingOver", format!("{} is being promoted.", pod.name))
+        }
+        (Verdict::Waiting(_), Some(problem)) if facts.seen.members.is_empty() => {
+            no(problem.reason, problem.to_string())
+        }
+        (Verdict::Waiting(_), _) if facts.seen.wanted == 0 => {
+            no("ScaledToZero", "spec.replicas is 0.")
+        }
+        (Verdict::Waiting(wait), _) => waiting(facts, wait),
+    }
+}
+
+fn waiting(facts: &Facts, wait: &Wait) -> Finding {
+    let or_choose = |reason, text: String| {
+        no(reason, format!("{text} To go on without waiting: {}", how_to_elect(facts)))
+    };
+    match wait {
+        Wait::Adoption => no("Adopting", "The instance's objects are being taken over."),
+        Wait::Pods => {
+            no("NoPodRunning", format!("No pod answers: {}.", list(shortfalls(facts), "; ")))
+        }
+        Wait::Unanswered(pod) => finding(
+            None,
+            "MasterNotAnswering",
+            format!("{pod} does not answer. It is replaced if that lasts."),
+        ),
+        Wait::Loading(pods) => or_choose(
+            "WaitingForLoad",
+            format!("Still loading, and may hold the best data: {}.", list(pods, ", ")),
+        ),
+        Wait::Absent(pods) => or_choose(
+            "WaitingForPods",
+            format!(
+                "Waiting up to two minutes for pods that may hold the best data: {}.",
+                list(pods, ", ")
+            ),
+        ),
+        Wait::OnlyOlderCopies(pod) => or_choose(
+            "NoSafeSuccessor",
+            format!("The master {pod} cannot be reached, and every pod that can has older data."),
+        ),
+        Wait::PendingFollow(pod) => or_choose(
+            "NoSafeSuccessor",
+            format!(
+                "{pod} has the best data, but a REPLICAOF that may yet empty it has not returned."
+            ),
+        ),
+        Wait::OnlyFragments(pods) => or_choose(
+            "NoSafeSuccessor",
+            format!(
+                "The master was lost during a full sync, and only part of its data is left, on {}.",
+                list(pods, ", ")
+            ),
+        ),
+    }
+}
+
+/// What keeps each wanted pod from counting.
+fn shortfalls<'a>(facts: &'a Facts) -> impl Iterator<Item = String> + 'a {
+    (0..facts.seen.wanted).filter_map(|ordinal| {
+        let state = match facts.members().find(|(member, _)| member.ordinal == ordinal) {
+            Some((member, state)) => shortfall(facts, member, state)?,
+            None => "has not been created (see the StatefulSet's events)".into(),
+        };
+        Some(format!("{}-{ordinal} {state}", facts.seen.name))
+    })
+}
+
+fn shortfall(facts: &Facts, member: &Member, state: SyncState) -> Option<String> {
+    let because =
+        |text: &str, why: Option<String>| why.map_or(text.into(), |why| format!("{text} ({why})"));
+    let uid = &member.id.uid;
+    Some(match state {
+        _ if member.terminating => "is terminating".into(),
+        SyncState::Synced
+            if member.ready
+                && member.marks.role.is_some()
+                && member.server().is_some_and(|server| server.open) =>
+        {
+            return None;
+        }
+        SyncState::Synced => "is not Ready".into(),
+        SyncState::Syncing => "is syncing".into(),
+        SyncState::Disconnected => "has no link to the master".into(),
+        SyncState::Detached => "does not follow the master yet".into(),
+        SyncState::Loading => "is loading its snapshot".into(),
+        SyncState::Down => {
+            because("is not running", facts.snapshot.pod(uid).and_then(pods::trouble))
+        }
+        SyncState::Unreachable => because(
+            "does not answer on port 9999",
+            facts.peers.get(uid).and_then(|peer| peer.complaint.clone()),
+        ),
+    })
+}
+
+pub(super) fn ready(facts: &Facts, available: &Finding) -> Finding {
+    let surplus = facts.seen.members.iter().filter(|member| member.ordinal >= facts.seen.wanted);
+    let unfinished = list(
+        shortfalls(facts)
+            .chain(surplus.map(|member| format!("{} is being removed", member.id.name))),
+        "; ",
+    );
+    match &facts.plan.verdict {
+        Verdict::Waiting(Wait::Pods) if facts.seen.wanted == 0 && unfinished.is_empty() => {
+            yes("ScaledToZero", "No pod is wanted.")
+        }
+        _ if available.holds != Some(true) => Finding { holds: Some(false), ..available.clone() },
+        Verdict::Master { held_aside, .. } if !held_aside.is_empty() => {
+            let (pods, how) = (list(held_aside, ", "), how_to_elect(facts));
+            no(
+                "DataHeldAside",
+                format!(
+                    "{pods} came with data after an empty master had been elected and written to. Name the pod whose data is to be kept; the other's is overwritten: {how}"
+                ),
+            )
+        }
+        _ if !unfinished.is_empty() => no("ReplicasNotReady", format!("{unfinished}.")),
+        _ => yes("AllSynced", "The master serves, and every replica is synced."),
+    }
+}
+
+pub(super) fn spec_applied(facts: &Facts) -> Finding {
+    let resource = &facts.snapshot.resource;
+    let Some(outcome) = facts.outcome.filter(|outcome| outcome.is_for(resource)) else {
+        // A new leader has yet to check what the last one found.
+        let known = resource
+            .status
+            .condition(condition::SPEC_APPLIED)
+            .filter(|known| known.observed_generation == resource.metadata.generation);
+        return match known.filter(|known| known.status != "Unknown") {
+            Some(known) => finding(Some(known.status == "True"), &known.reason, &known.message),
+            None => finding(None, "Applying", "The spec is being applied."),
+        };
+    };
+    let ignored = resource
+        .spec
+        .as_ref()
+        .map(|spec| objects::ignored_labels(&facts.seen.name, spec))
+        .unwrap_or_default();
+    match outcome.problems.first() {
+        Some(first) => no(first.reason, list(&outcome.problems, ". ")),
+        None if ignored.is_empty() => yes("Applied", "The objects are as the spec asks."),
+        None => yes(
+            "Applied",
+            format!(
+                "The objects are as the spec asks. On the pods, {} keep the values that the selectors need.",
+                list(ignored, ", ")
+            ),
+        ),
+    }
+}
+
+fn pods_where(facts: &Facts, test: impl Fn(&Member, &Pod) -> bool) -> Option<String> {
+    let matches =
+        |member: &&Member| facts.snapshot.pod(&member.id.uid).is_some_and(|pod| test(member, pod));
+    Some(list(facts.seen.members.iter().filter(matches).map(|member| &member.id.name), ", "))
+        .filter(|names| !names.is_empty())
+}
+
+pub(super) fn up_to_date(facts: &Facts) -> Finding {
+    let Ok(wanted) = facts.snapshot.resource.spec.as_ref().map(spec_digest) else {
+        return finding(None, "InvalidSpec", "The spec cannot be read.");
+    };
+    let digest = |pod: &Pod| pod.annotations().get(keys::SPEC_DIGEST).cloned();
+    if let Some(pods) =
+        pods_where(facts, |_, pod| digest(pod).is_some_and(|digest| digest != wanted))
+    {
+        return no(
+            "PodsOutdated",
+            format!(
+                "Made from an earlier spec: {pods}. Delete them one at a time, the master last, and wait for Ready after each."
+            ),
+        );
+    }
+    match pods_where(facts, |_, pod| digest(pod).is_none()) {
+        Some(pods) => finding(
+            None,
+            "PodsAdopted",
+            format!("Made by another operator, from a spec that is not known: {pods}."),
+        ),
+        None => yes("PodsCurrent", "Every pod was made from the current spec."),
+    }
+}
+
+pub(super) fn protected(facts: &Facts) -> Finding {
+    let version = |member: &Member| facts.peers.get(&member.id.uid).and_then(|peer| peer.version);
+    if let Some(pods) = pods_where(facts, |member, _| {
+        version(member).is_some_and(|version| version < OLDEST_VERSION)
+    }) {
+        return no(
+            "ServerTooOld",
+            format!(
+                "spec.image: the server is older than {OLDEST_VERSION} on {pods}, so failover may pick a worse copy or none; use {OLDEST_VERSION} or later."
+            ),
+        );
+    }
+    if let Some(pods) = pods_where(facts, |member, _| !member.has_door) {
+        let lack = "take clients as soon as they start, so a restarted master can serve an empty copy, and they have no hook that waits for a handover";
+        return no(
+            "NoDoor",
+            format!(
+                "These pods {lack}: {pods}. Their dragonfly container is not this operator's: remove it from spec.additionalContainers if it is there, then replace the pods."
+            ),
+        );
+    }
+    let custom = facts
+        .snapshot
+        .resource
+        .spec
+        .as_ref()
+        .ok()
+        .and_then(|spec| spec.custom_readiness_probe_config_map.as_ref());
+    if custom.is_some_and(|map| !map.name.is_empty())
+        && facts.seen.members.iter().any(|member| member.marks.gate.is_none())
+    {
+        return no(
+            "CustomReadinessProbe",
+            "spec.customReadinessProbeConfigMap: a pod may be Ready before it is synced, so a drain can take the only complete copy; set spec.enableReplicationReadinessGate.",
+        );
+    }
+    yes("Protected", "The pods have all that the guarantees need.")
+}

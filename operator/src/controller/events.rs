@@ -1,0 +1,203 @@
+//! Tells of each decision that a user would ask about, as an event and in the log.
+
+use std::sync::Arc;
+
+use dragonfly_api::{DragonflyStatus, PodId, Record, condition};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::runtime::events::{Event, EventType, Recorder};
+use tracing::{Instrument, info, warn};
+
+use super::{Context, Key};
+use crate::election::{Cause, Eviction, Observed};
+use crate::objects::Kind;
+use crate::request::{BRISK, within};
+
+/// The API server's limit, in bytes.
+const LONGEST_NOTE: usize = 1024;
+/// Reasons for not serving that pass by themselves, and that another event accounts for.
+const PASSING: [&str; 5] = ["Adopting", "FailingOver", "MasterNotReady", "Routing", "ScaledToZero"];
+
+pub(super) struct Notice {
+    type_: EventType,
+    reason: String,
+    note: String,
+}
+
+impl Notice {
+    fn normal(reason: &str, note: String) -> Self {
+        Self { type_: EventType::Normal, reason: reason.into(), note }
+    }
+
+    fn warning(reason: &str, note: String) -> Self {
+        Self { type_: EventType::Warning, ..Self::normal(reason, note) }
+    }
+
+    pub(super) fn object(reason: &str, kind: Kind, name: &str, why: &str) -> Self {
+        Self::normal(reason, format!("{reason} {kind:?} {name}: {why}."))
+    }
+
+    pub(super) fn following(replica: &PodId, master: &PodId) -> Self {
+        Self::normal(
+            "Replicating",
+            format!("{} now copies the data of {}.", replica.name, master.name),
+        )
+    }
+
+    pub(super) fn eviction(pod: &PodId, why: Eviction) -> Self {
+        let why = match why {
+            Eviction::Deposed => "it was the master, and cannot be reached to stop its writes",
+            Eviction::Stuck => "it hangs, and only a restart makes it a replica again",
+        };
+        Self::warning("PodDeleted", format!("Deleted {}: {why}.", pod.name))
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Events {
+    context: Arc<Context>,
+    about: ObjectReference,
+}
+
+impl Events {
+    pub(super) fn new(context: &Arc<Context>, key: &Key, uid: &str) -> Self {
+        let about = ObjectReference {
+            api_version: Some("dragonflydb.io/v1alpha1".into()),
+            kind: Some("Dragonfly".into()),
+            namespace: Some(key.namespace.clone()),
+            name: Some(key.name.clone()),
+            uid: Some(uid.into()),
+            ..Default::default()
+        };
+        Self { context: context.clone(), about }
+    }
+
+    /// Sent in the background: no step waits for an event, or fails with it.
+    pub(super) fn publish(&self, Notice { type_, reason, mut note }: Notice) {
+        match type_ {
+            EventType::Normal => info!(reason, "{note}"),
+            EventType::Warning => warn!(reason, "{note}"),
+        }
+        note.truncate(note.floor_char_boundary(LONGEST_NOTE));
+        let event =
+            Event { type_, reason, note: Some(note), action: "Reconcile".into(), secondary: None };
+        // A shared recorder would merge two failovers into one event, and keep the first's text.
+        let (recorder, about) = (
+            Recorder::new(self.context.client.clone(), "dragonfly-operator".into()),
+            self.about.clone(),
+        );
+        let send = async move {
+            if let Err(error) = within(BRISK, recorder.publish(&event, &about)).await {
+                info!(%error, "an event was not recorded");
+            }
+        };
+        tokio::spawn(send.in_current_span());
+    }
+
+    pub(super) fn master_change(&self, cause: Cause, seen: &Observed, record: &Record) {
+        let name = |pod: Option<&PodId>| pod.map_or("the master".into(), |pod| pod.name.clone());
+        let (old, new) = (
+            name(seen.latest_record().master.as_ref()),
+            name(record.successor.as_ref().or(record.master.as_ref())),
+        );
+        let failover = |what: &str| {
+            Notice::warning(
+                "Failover",
+                format!("Promoting {new}, which has the best copy: {old} {what}."),
+            )
+        };
+        let handover = |what: &str| {
+            Notice::normal("Handover", format!("Handing over to {new}: {old} {what}."))
+        };
+        let elected =
+            |why: &str| Notice::normal("MasterElected", format!("{new} is the master: {why}."));
+        let (counted, notice) = match cause {
+            Cause::ColdStart { keys: 0 } => {
+                (Some("cold_start"), elected("none was running, and no pod that answers has data"))
+            }
+            Cause::ColdStart { keys } => (
+                Some("cold_start"),
+                elected(&format!("none was running, and it has the best data, {keys} keys")),
+            ),
+            Cause::DataLost => (
+                Some("data_lost"),
+                Notice::warning(
+                    "StartedEmpty",
+                    format!(
+                        "{new} is the master, and is empty: no pod that answers has a copy of what {old} held."
+                    ),
+                ),
+            ),
+            Cause::MasterDied => (Some("died"), failover("has stopped or restarted")),
+            Cause::MasterUnreachable => (Some("unreachable"), failover("cannot be reached")),
+            Cause::MasterHung => (Some("hung"), failover("does not reply")),
+            Cause::MasterTerminating => (Some("terminating"), handover("is terminating")),
+            Cause::MasterUnready => (Some("unready"), handover("is not Ready")),
+            Cause::LateData => (
+                Some("late_data"),
+                elected(&format!("it came late with data, and {old} is still empty")),
+            ),
+            Cause::Chosen => (
+                Some("chosen"),
+                Notice::warning(
+                    "MasterChosen",
+                    format!("{new} becomes the master, as the elect annotation asks."),
+                ),
+            ),
+            Cause::Promoted => (None, elected("its promotion is complete")),
+            Cause::CalledOff => (
+                None,
+                Notice::warning(
+                    "ChangeCalledOff",
+                    format!("{new} stays the master: its successor was not promoted."),
+                ),
+            ),
+            Cause::Rediscovered => (
+                None,
+                Notice::normal(
+                    "MasterKept",
+                    format!(
+                        "{new} is running as the master, and stays so. The record now says that."
+                    ),
+                ),
+            ),
+        };
+        counted.inspect(|cause| self.context.metrics.count_master_change(cause));
+        self.publish(notice);
+    }
+
+    pub(super) fn transitions(&self, before: &DragonflyStatus, after: &DragonflyStatus) {
+        let mut told = Vec::new();
+        for now in &after.conditions {
+            let was = before.condition(&now.type_);
+            let is_new = was.is_none_or(|was| was.reason != now.reason);
+            let notice = match (now.type_.as_str(), now.status.as_str()) {
+                (condition::READY, "True") if is_new => Notice::normal,
+                (condition::READY, "False") if is_new && now.reason == "DataHeldAside" => {
+                    Notice::warning
+                }
+                (condition::SPEC_APPLIED, "False")
+                    if was.is_none_or(|was| was.message != now.message) =>
+                {
+                    Notice::warning
+                }
+                (condition::PROTECTED | condition::UP_TO_DATE, "False") if is_new => {
+                    Notice::warning
+                }
+                (condition::AVAILABLE, "False" | "Unknown")
+                    if is_new && !PASSING.contains(&now.reason.as_str()) =>
+                {
+                    match before.record {
+                        Some(_) => Notice::warning,
+                        None if now.reason.starts_with("Waiting") => Notice::normal,
+                        None => continue,
+                    }
+                }
+                _ => continue,
+            };
+            if !told.contains(&&now.reason) {
+                told.push(&now.reason);
+                self.publish(notice(&now.reason, now.message.clone()));
+            }
+        }
+    }
+}

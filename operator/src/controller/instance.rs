@@ -1,0 +1,229 @@
+//! One instance's task: passes that observe, decide and act, and beside them the upkeep of its
+//! objects, so that a failover never waits for that.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dragonfly_api::condition;
+use futures::FutureExt;
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{Instrument, debug, error, info_span, warn};
+
+use super::act::{Actor, Error};
+use super::events::Events;
+use super::peers::Peers;
+use super::snapshot::Snapshot;
+use super::status::{self, Facts};
+use super::upkeep::{Outcome, Upkeep};
+use super::{Context, Key};
+use crate::election::{self, Observed, Plan, SyncState, Timers, Verdict, Wait};
+use crate::retry::Retry;
+
+/// What heartbeats and watches cannot show, such as a broken link, is seen this much later at most.
+const SETTLED: Duration = Duration::from_secs(3);
+const WAITING: Duration = Duration::from_secs(1);
+const CHANGING: Duration = Duration::from_millis(100);
+/// More passes in a row than any change needs. From then on, something is undoing our work.
+const BUSY_STREAK: u32 = 10;
+
+pub(super) struct Running {
+    pub uid: String,
+    context: Arc<Context>,
+    key: Key,
+    wakes: [Arc<Notify>; 2],
+    task: JoinHandle<()>,
+}
+
+impl Running {
+    pub(super) fn start(context: Arc<Context>, key: Key, uid: String) -> Self {
+        let wakes = [Arc::default(), Arc::default()];
+        let span = info_span!("instance", namespace = key.namespace, name = key.name);
+        let task = tokio::spawn(
+            run(context.clone(), key.clone(), uid.clone(), wakes.clone()).instrument(span),
+        );
+        Self { uid, context, key, wakes, task }
+    }
+
+    pub(super) fn wake(&self) {
+        self.wakes.iter().for_each(|wake| wake.notify_one());
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.task.abort();
+        self.context.metrics.forget_instance(&self.key.namespace, &self.key.name);
+    }
+}
+
+async fn run(context: Arc<Context>, key: Key, uid: String, [wake, wake_upkeep]: [Arc<Notify>; 2]) {
+    loop {
+        let events = Events::new(&context, &key, &uid);
+        let (report, outcome) = watch::channel(None);
+        let upkeep = Upkeep::new(&context, &key, &uid, &events).run(&wake_upkeep, |latest| {
+            report.send_replace(Some(latest));
+            wake.notify_one();
+        });
+        let (peers, timers, born) = (Peers::new(wake.clone()), Timers::default(), Instant::now());
+        let passes = Passes {
+            context: &context,
+            key: &key,
+            uid: &uid,
+            events: &events,
+            outcome,
+            peers,
+            timers,
+            born,
+        }
+        .run(&wake);
+        if AssertUnwindSafe(async { tokio::join!(passes, upkeep) }).catch_unwind().await.is_err() {
+            error!("starting afresh after a panic");
+        }
+        sleep(WAITING).await;
+    }
+}
+
+struct Passes<'a> {
+    context: &'a Arc<Context>,
+    key: &'a Key,
+    uid: &'a str,
+    events: &'a Events,
+    outcome: watch::Receiver<Option<Outcome>>,
+    peers: Peers,
+    timers: Timers,
+    born: Instant,
+}
+
+impl Passes<'_> {
+    async fn run(mut self, wake: &Notify) {
+        let mut retry = Retry::new(Duration::from_millis(20), Duration::from_secs(1));
+        let mut streak = 0;
+        loop {
+            let outcome = self.pass().await;
+            match &outcome {
+                Ok(_) => {}
+                Err(error) if error.is_outdated() => debug!(%error, "the view was out of date"),
+                Err(error) => {
+                    self.context.metrics.failed_passes.inc();
+                    warn!(%error, "a pass failed; looking again");
+                }
+            }
+            if let Ok(Some(pause)) = outcome {
+                streak = 0;
+                retry.reset();
+                timeout(pause, wake.notified()).await.ok();
+                continue;
+            }
+            streak += 1;
+            if streak > BUSY_STREAK {
+                sleep(retry.next_delay()).await;
+            }
+        }
+    }
+
+    /// Returns how long the instance can be left alone, unless there is more to do at once.
+    async fn pass(&mut self) -> Result<Option<Duration>, Error> {
+        let Some(mut snapshot) = Snapshot::cached(self.context, self.key) else {
+            return Ok(Some(SETTLED));
+        };
+        self.peers.ask(&snapshot).await;
+        let (mut seen, mut plan) = self.decide(&snapshot);
+        if !plan.is_idle() {
+            // A cache may lag: it may lack the master's pod, or give an address that has been reused.
+            let live = Snapshot::live(self.context, self.key).await?;
+            if live.resource.metadata.uid.as_deref() != Some(self.uid) {
+                return Ok(Some(SETTLED));
+            }
+            if !live.has_same_pods(&snapshot) {
+                self.peers.ask(&live).await;
+            }
+            (seen, plan) = self.decide(&live);
+            snapshot = live;
+        }
+        let master = match &plan.verdict {
+            Verdict::Master { pod, .. } | Verdict::Promoting(pod) => Some(pod),
+            Verdict::Waiting(_) => seen.latest_record().master.as_ref(),
+        };
+        self.peers.watch_closely(master.map(|pod| pod.uid.as_str()));
+
+        let Self { context, key, events, .. } = *self;
+        let outcome = self.outcome.borrow().clone();
+        let facts = Facts {
+            snapshot: &snapshot,
+            seen: &seen,
+            plan: &plan,
+            peers: &self.peers,
+            outcome: outcome.as_ref(),
+        };
+        let mut status = status::describe(&facts);
+        let resource = snapshot.resource.clone();
+        let mut actor = Actor {
+            context,
+            key,
+            events,
+            peers: &mut self.peers,
+            snapshot: &snapshot,
+            seen: &seen,
+            resource,
+        };
+        let acted = actor.carry_out(&plan).await;
+
+        let holds =
+            |type_| status.condition(type_).is_some_and(|condition| condition.status == "True");
+        context.metrics.set_instance(
+            &key.namespace,
+            &key.name,
+            holds(condition::AVAILABLE),
+            holds(condition::READY),
+        );
+        let before = actor.resource.clone();
+        status.record.clone_from(&before.status.record);
+        if status != before.status && !acted.as_ref().is_err_and(Error::is_outdated) {
+            actor.write_status(&status).await?;
+            events.transitions(&before.status, &status);
+        }
+        acted.map(|()| pause(&seen, &plan))
+    }
+
+    fn decide(&mut self, snapshot: &Snapshot) -> (Observed, Plan) {
+        let outcome = self.outcome.borrow();
+        let refused = outcome
+            .as_ref()
+            .is_some_and(|outcome| outcome.is_for(&snapshot.resource) && outcome.pods_held_back);
+        let seen = snapshot.observed(self.peers.members(snapshot), !refused);
+        self.timers.advance(self.born.elapsed(), &seen);
+        // Until the first upkeep has adopted it, a Service may exist that would select two masters.
+        let blind = snapshot.incomplete || (snapshot.services.is_empty() && outcome.is_none());
+        let plan = if blind {
+            Plan::idle(&seen, Verdict::Waiting(Wait::Adoption))
+        } else {
+            election::decide(&seen, &self.timers)
+        };
+        (seen, plan)
+    }
+}
+
+fn pause(seen: &Observed, plan: &Plan) -> Option<Duration> {
+    let is_moving = |state: &SyncState| matches!(state, SyncState::Syncing | SyncState::Loading);
+    let is_leaving =
+        |pod| seen.member(pod).is_some_and(|master| master.terminating || !master.ready);
+    let just_followed = || {
+        seen.members.iter().any(|member| {
+            member.server().is_some_and(|server| {
+                server.pending_follow == Some(Duration::ZERO)
+                    || (!server.open && !server.is_master())
+            })
+        })
+    };
+    Some(match &plan.verdict {
+        _ if !plan.is_idle() => return None,
+        _ if plan.states.iter().any(is_moving) => CHANGING * 2,
+        Verdict::Waiting(Wait::Unanswered(_)) => CHANGING,
+        Verdict::Master { pod, .. } if is_leaving(pod) || just_followed() => CHANGING,
+        _ if plan.states.iter().all(|state| *state == SyncState::Synced) => SETTLED,
+        _ => WAITING,
+    })
+}

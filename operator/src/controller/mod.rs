@@ -1,0 +1,159 @@
+//! Watches the cluster and, while this process leads, runs one task for each instance.
+//!
+//! kube's `Controller` is not used: its one store cannot span a list of namespaces, its triggers
+//! share one back-off, and a panic in one reconcile ends them all.
+
+mod act;
+mod cache;
+mod conditions;
+mod events;
+mod instance;
+mod lookup;
+mod peers;
+mod pods;
+mod snapshot;
+mod status;
+mod stored;
+mod upkeep;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use dragonfly_api::keys;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Api, DynamicObject};
+use kube::{Client, ResourceExt};
+use tokio::sync::{mpsc, watch};
+use tracing::{info, warn};
+
+use crate::lease::Leadership;
+use crate::metrics::Metrics;
+use crate::objects::Kind;
+use cache::{Cache, Watches};
+use instance::Running;
+use stored::Stored;
+
+pub struct Settings {
+    /// Empty means all.
+    pub namespaces: Vec<String>,
+    pub operator_namespace: String,
+    pub default_image: String,
+}
+
+/// Names an instance.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+struct Key {
+    namespace: String,
+    name: String,
+}
+
+struct Context {
+    client: Client,
+    settings: Settings,
+    leadership: Leadership,
+    metrics: Arc<Metrics>,
+    instances: Cache<Stored>,
+    pods: Cache<Pod>,
+    owned: BTreeMap<Kind, Cache<DynamicObject>>,
+}
+
+impl Context {
+    fn api(&self, kind: Kind, key: &Key) -> Api<DynamicObject> {
+        Api::namespaced_with(self.client.clone(), &key.namespace, &kind.resource())
+    }
+
+    fn written(&self, kind: Kind, key: &Key, object: DynamicObject) {
+        if let Some(cache) = self.owned.get(&kind) {
+            cache.written(key, object);
+        }
+    }
+
+    fn owned_by(&self, kind: Kind, key: &Key) -> Vec<Arc<DynamicObject>> {
+        self.owned.get(&kind).map(|cache| cache.of(key)).unwrap_or_default()
+    }
+}
+
+pub struct Controller {
+    context: Arc<Context>,
+    changes: mpsc::UnboundedReceiver<Key>,
+    /// How many watches lack their first list. An unfilled cache looks like no pods.
+    unfilled: watch::Receiver<usize>,
+}
+
+impl Controller {
+    /// Starts the watches. A standby keeps them too, so that it can act as soon as it leads.
+    pub fn start(
+        client: Client,
+        settings: Settings,
+        leadership: Leadership,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let (changed, changes) = mpsc::unbounded_channel();
+        let watches = Watches::new(client.clone(), &settings.namespaces, changed);
+        let instances = watches.add((), "", |instance: &Stored| instance.metadata.name.clone());
+        let our_pods = format!("{}=dragonfly,{}=dragonfly", keys::NAME, keys::PART_OF);
+        let pods = watches.add((), &our_pods, |pod: &Pod| pod.labels().get(keys::APP).cloned());
+        // By label, since a restore strips the owner references.
+        let by_label = |object: &DynamicObject| object.labels().get(keys::INSTANCE).cloned();
+        let owned = Kind::ALL
+            .into_iter()
+            .map(|kind| (kind, watches.add(kind.resource(), keys::INSTANCE, by_label)))
+            .collect();
+        let context = Context { client, settings, leadership, metrics, instances, pods, owned };
+        Self { context: Arc::new(context), changes, unfilled: watches.unfilled() }
+    }
+
+    pub fn readiness(&self) -> impl Fn() -> bool + Clone + Send + Sync + use<> {
+        let unfilled = self.unfilled.clone();
+        move || *unfilled.borrow() == 0
+    }
+
+    pub fn synced(&self) -> impl Future<Output = ()> + use<> {
+        let mut unfilled = self.unfilled.clone();
+        async move { drop(unfilled.wait_for(|count| *count == 0).await) }
+    }
+
+    /// Returns only if the watches end.
+    pub async fn run(mut self) {
+        self.synced().await;
+        let mut leadership = self.context.leadership.clone();
+        loop {
+            let stand_by = async { while self.changes.recv().await.is_some() {} };
+            tokio::select! {
+                () = leadership.gained() => {}
+                () = stand_by => return,
+            }
+            info!("leading");
+            self.context.metrics.leader.set(1);
+            tokio::select! {
+                () = leadership.lost() => warn!("lost the Lease; standing by"),
+                () = self.lead() => return,
+            }
+            self.context.metrics.leader.set(0);
+        }
+    }
+
+    /// Dropping this ends every instance's task, wherever it is. Each step is safe to stop after.
+    async fn lead(&mut self) {
+        let mut running = HashMap::new();
+        for key in self.context.instances.keys() {
+            self.wake(&mut running, key);
+        }
+        while let Some(key) = self.changes.recv().await {
+            self.wake(&mut running, key);
+        }
+    }
+
+    fn wake(&self, running: &mut HashMap<Key, Running>, key: Key) {
+        let uid = self.context.instances.get(&key, &key.name).and_then(|instance| instance.uid());
+        if running.get(&key).is_some_and(|task| Some(&task.uid) != uid.as_ref()) {
+            running.remove(&key);
+        }
+        if let Some(uid) = uid {
+            running
+                .entry(key.clone())
+                .or_insert_with(|| Running::start(self.context.clone(), key, uid))
+                .wake();
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The operator's connections to one instance's servers.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+
+use super::pods;
+use super::snapshot::Snapshot;
+use crate::election::{Member, Report, Server};
+use crate::server::{self, ADMIN_PORT, Contact, Heartbeat, Pace, Session, Version};
+
+/// A reading that takes this long has the heartbeat find out why.
+const SLOW: Duration = Duration::from_millis(100);
+
+pub(super) struct Peers {
+    /// By pod UID.
+    all: BTreeMap<String, Peer>,
+    wake: Arc<Notify>,
+}
+
+pub(super) struct Peer {
+    ip: IpAddr,
+    heartbeat: Heartbeat,
+    /// The connection on which the last report was read.
+    session: Option<Session>,
+    following: Option<JoinHandle<()>>,
+    report: Report,
+    pub version: Option<Version>,
+    /// Why a server that replies gave no report.
+    pub complaint: Option<String>,
+}
+
+impl Peers {
+    pub(super) fn new(wake: Arc<Notify>) -> Self {
+        Self { all: BTreeMap::new(), wake }
+    }
+
+    pub(super) fn get(&self, uid: &str) -> Option<&Peer> {
+        self.all.get(uid)
+    }
+
+    /// Asks all pods at once, so that a dead one costs one wait at most.
+    pub(super) async fn ask(&mut self, snapshot: &Snapshot) {
+        self.all.retain(|uid, peer| snapshot.pod(uid).and_then(pods::ip) == Some(peer.ip));
+        for (_, pod) in &snapshot.pods {
+            if let Some(ip) = pods::ip(pod) {
+                self.all
+                    .entry(pods::id(pod).uid)
+                    .or_insert_with(|| Peer::new(ip, self.wake.clone()));
+            }
+        }
+        join_all(self.all.values_mut().map(Peer::ask)).await;
+    }
+
+    pub(super) fn members(&self, snapshot: &Snapshot) -> Vec<Member> {
+        let report = |uid: &str| self.get(uid).map_or(Report::Down, |peer| peer.report.clone());
+        snapshot
+            .pods
+            .iter()
+            .map(|(ordinal, pod)| pods::member(pod, *ordinal, report(&pods::id(pod).uid)))
+            .collect()
+    }
+
+    /// Only the master needs a fast beat.
+    pub(super) fn watch_closely(&self, master: Option<&str>) {
+        for (uid, peer) in &self.all {
+            peer.heartbeat.set_pace(if Some(uid.as_str()) == master {
+                Pace::Master
+            } else {
+                Pace::Replica
+            });
+        }
+    }
+
+    pub(super) fn session(&self, uid: &str) -> Option<Session> {
+        self.get(uid)?.session.clone()
+    }
+
+    /// Hands the pod's connection to a `REPLICAOF`, which may outlast many passes.
+    pub(super) fn start_following<F>(&mut self, uid: &str, follow: impl FnOnce(Session) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let Some(peer) = self.all.get_mut(uid) else { return };
+        let Some(follow) = peer.session.take().map(follow) else { return };
+        let wake = self.wake.clone();
+        peer.following = Some(tokio::spawn(async move {
+            follow.await;
+            wake.notify_one();
+        }));
+    }
+}
+
+impl Peer {
+    fn new(ip: IpAddr, wake: Arc<Notify>) -> Self {
+        let heartbeat = Heartbeat::start(SocketAddr::new(ip, ADMIN_PORT), wake);
+        Self {
+            ip,
+            heartbeat,
+            session: None,
+            following: None,
+            report: Report::Down,
+            version: None,
+            complaint: None,
+        }
+    }
+
+    async fn ask(&mut self) {
+        // Looked at first: one that ends during the reading may not show in it.
+        let following = self.following.as_ref().is_some_and(|task| !task.is_finished());
+        let mut contact = self.heartbeat.contact();
+        let unanswered = async {
+            match contact
+                .wait_for(|contact| matches!(contact, Contact::Silent(_) | Contact::Busy(_)))
+                .await
+                .as_deref()
+            {
+                Ok(Contact::Silent(lasted)) => Report::Silent(*lasted),
+                Ok(Contact::Busy(lasted)) => Report::Busy(*lasted),
+                _ => Report::Busy(Duration::ZERO),
+            }
+        };
+        let hurry = async {
+            sleep(SLOW).await;
+            self.heartbeat.hurry();
+            std::future::pending().await
+        };
+        self.complaint = None;
+        self.report = tokio::select! {
+            biased;
+            report = unanswered => report,
+            reading = read(self.ip, self.session.take(), &mut self.version) => match reading {
+                Ok((session, mut server)) => {
+                    self.session = Some(session);
+                    server.pending_follow = server.pending_follow.or(following.then_some(Duration::ZERO));
+                    Report::Answered(server)
+                }
+                Err(server::Error::Refused) => Report::Down,
+                Err(server::Error::Connect(_)) => Report::Silent(Duration::ZERO),
+                Err(error) => {
+                    self.complaint = error.is_answer().then(|| error.to_string());
+                    Report::Busy(Duration::ZERO)
+                }
+            },
+            never = hurry => never,
+        };
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        self.following.iter().for_each(JoinHandle::abort);
+    }
+}
+
+async fn read(
+    ip: IpAddr,
+    kept: Option<Session>,
+    version: &mut Option<Version>,
+) -> Result<(Session, Server), server::Error> {
+    if let Some(session) = kept {
+        match session.read(*version).await {
+            Err(server::Error::Command(_)) => {}
+            reading => return reading.map(|server| (session, server)),
+        }
+    }
+    let session = Session::open(ip).await?;
+    *version = session.version().await?;
+    let server = session.read(*version).await?;
+    Ok((session, server))
+}

@@ -1,0 +1,183 @@
+//! What a Pod object says about its server.
+
+use std::net::IpAddr;
+
+use dragonfly_api::{PodId, keys};
+use k8s_openapi::api::core::v1::{Container, Pod};
+use kube::ResourceExt;
+
+use crate::election::{Label, Marks, Member, Report, Storage};
+use crate::objects::arguments::{DEFAULT_MAX_CLIENTS, Flags, Variables};
+use crate::objects::pod::{CONTAINER, TIERING_VOLUME};
+use crate::server::Door;
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Membership {
+    /// The instance's StatefulSet owns it, or will adopt it. With its ordinal.
+    Member(u32),
+    /// A StatefulSet of the instance's name owns it, but not the one that we know.
+    Unsure,
+    Stranger,
+}
+
+/// For a pod that has the instance's selector labels.
+pub(super) fn membership(pod: &Pod, instance: &str, stateful_set_uid: Option<&str>) -> Membership {
+    let name = pod.name_any();
+    let suffix = name.strip_prefix(instance).and_then(|rest| rest.strip_prefix('-'));
+    let Some(ordinal) = suffix
+        .and_then(|text| text.parse::<u32>().ok().filter(|ordinal| ordinal.to_string() == text))
+    else {
+        return Membership::Stranger;
+    };
+    match pod.owner_references().iter().find(|owner| owner.controller == Some(true)) {
+        None => Membership::Member(ordinal),
+        Some(owner) if Some(owner.uid.as_str()) == stateful_set_uid => Membership::Member(ordinal),
+        Some(owner)
+            if owner.kind == "StatefulSet" && owner.name == instance && !is_terminating(pod) =>
+        {
+            Membership::Unsure
+        }
+        Some(_) => Membership::Stranger,
+    }
+}
+
+pub(super) fn id(pod: &Pod) -> PodId {
+    PodId { name: pod.name_any(), uid: pod.uid().unwrap_or_default() }
+}
+
+pub(super) fn is_terminating(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_some()
+}
+
+/// A pod that has ended keeps its address in its status, but another pod may have it by now.
+pub(super) fn ip(pod: &Pod) -> Option<IpAddr> {
+    let status = pod
+        .status
+        .as_ref()
+        .filter(|status| !matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")))?;
+    status.pod_ip.as_ref()?.parse().ok()
+}
+
+fn has_condition(pod: &Pod, type_: &str) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == type_ && condition.status == "True")
+}
+
+fn container(pod: &Pod) -> Option<&Container> {
+    pod.spec.as_ref()?.containers.iter().find(|container| container.name == CONTAINER)
+}
+
+fn flags(pod: &Pod) -> Flags {
+    let server = container(pod).cloned().unwrap_or_default();
+    let words = [server.command.unwrap_or_default(), server.args.unwrap_or_default()].concat();
+    Flags::new(&words, &server.env.unwrap_or_default(), &Variables::new())
+}
+
+pub(super) fn door(pod: &Pod) -> Door {
+    let flags = flags(pod);
+    let stated = pod
+        .annotations()
+        .get(keys::MAX_CLIENTS)
+        .map(String::as_str)
+        .or_else(|| flags.value("maxclients"));
+    Door {
+        max_clients: stated
+            .and_then(|limit| limit.parse().ok())
+            .filter(|limit| *limit > 0)
+            .unwrap_or(DEFAULT_MAX_CLIENTS),
+        partial_sync: !flags.is_switched_off("replica_partial_sync"),
+    }
+}
+
+fn storage(pod: &Pod, flags: &Flags) -> Storage {
+    let volumes = pod
+        .spec
+        .iter()
+        .flat_map(|spec| spec.volumes.iter().flatten())
+        .filter(|volume| volume.name != TIERING_VOLUME);
+    let claims: Vec<_> = volumes
+        .filter_map(|volume| Some(&volume.persistent_volume_claim.as_ref()?.claim_name))
+        .collect();
+    match flags.value("dir") {
+        _ if claims.iter().any(|claim| claim.ends_with(&pod.name_any())) => Storage::Own,
+        _ if !claims.is_empty() => Storage::Shared,
+        Some(dir) if dir.contains("://") => Storage::Shared,
+        Some(_) => Storage::Own,
+        None => Storage::None,
+    }
+}
+
+pub(super) fn member(pod: &Pod, ordinal: u32, report: Report) -> Member {
+    let flags = flags(pod);
+    let mut gates = pod.spec.iter().flat_map(|spec| spec.readiness_gates.iter().flatten());
+    let role = pod.labels().get(keys::ROLE);
+    Member {
+        id: id(pod),
+        ordinal,
+        ip: ip(pod),
+        terminating: is_terminating(pod),
+        ready: has_condition(pod, "Ready"),
+        has_door: flags.value("maxclients") == Some("0"),
+        storage: storage(pod, &flags),
+        marks: Marks {
+            role: [Label::Master, Label::Replica]
+                .into_iter()
+                .find(|label| role.is_some_and(|role| role == label.as_str())),
+            master_ip: pod.annotations().get(keys::MASTER_IP).and_then(|ip| ip.parse().ok()),
+            gate: gates
+                .any(|gate| gate.condition_type == keys::REPLICATION_READY)
+                .then(|| has_condition(pod, keys::REPLICATION_READY)),
+        },
+        report,
+    }
+}
+
+/// Kubernetes' word for why the pod does not run, such as `ImagePullBackOff`.
+pub(super) fn trouble(pod: &Pod) -> Option<String> {
+    let status = pod.status.as_ref()?;
+    let unscheduled = status
+        .conditions
+        .iter()
+        .flatten()
+        .find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
+    let mut containers =
+        status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let waiting =
+        containers.find_map(|container| container.state.as_ref()?.waiting.as_ref()?.reason.clone());
+    unscheduled.and_then(|condition| condition.reason.clone()).or(waiting)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn membership_of(name: &str, owner: Option<(&str, &str, &str)>) -> Membership {
+        let owners: Vec<Value> = owner.iter().map(|(kind, name, uid)| json!({"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": uid, "controller": true})).collect();
+        let pod =
+            serde_json::from_value(json!({"metadata": {"name": name, "ownerReferences": owners}}))
+                .unwrap();
+        membership(&pod, "cache", Some("ours"))
+    }
+
+    #[test]
+    fn labels_alone_do_not_make_a_member() {
+        assert_eq!(
+            membership_of("cache-2", Some(("StatefulSet", "cache", "ours"))),
+            Membership::Member(2)
+        );
+        assert_eq!(membership_of("cache-2", None), Membership::Member(2));
+        assert_eq!(
+            membership_of("cache-2", Some(("StatefulSet", "cache", "former"))),
+            Membership::Unsure
+        );
+        assert_eq!(
+            membership_of("cache-2", Some(("ReplicaSet", "cache", "other"))),
+            Membership::Stranger
+        );
+        for name in ["cache-debug", "cache-1-0", "cache-02", "cache"] {
+            assert_eq!(membership_of(name, None), Membership::Stranger, "{name}");
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Puts a pass's findings into a status. Unchanged findings give an equal status, and so no write.
+
+use dragonfly_api::{DragonflyStatus, PodState, condition, phase};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
+
+use super::conditions::{self, Finding};
+use super::peers::Peers;
+use super::snapshot::Snapshot;
+use super::upkeep::Outcome;
+use crate::election::{Label, Member, Observed, Plan, SyncState, Verdict};
+
+pub(super) struct Facts<'a> {
+    pub snapshot: &'a Snapshot,
+    pub seen: &'a Observed,
+    pub plan: &'a Plan,
+    pub peers: &'a Peers,
+    pub outcome: Option<&'a Outcome>,
+}
+
+impl Facts<'_> {
+    pub(super) fn members(&self) -> impl Iterator<Item = (&Member, SyncState)> {
+        self.seen.members.iter().zip(self.plan.states.iter().copied())
+    }
+}
+
+pub(super) fn describe(facts: &Facts) -> DragonflyStatus {
+    let resource = &facts.snapshot.resource;
+    let (before, generation) = (&resource.status, resource.metadata.generation);
+    let master = match &facts.plan.verdict {
+        Verdict::Master { pod, .. } => Some(pod),
+        _ => None,
+    };
+    let available = conditions::available(facts);
+    let ready = conditions::ready(facts, &available);
+    let up_to_date = conditions::up_to_date(facts);
+    let phase = match before.phase.as_deref() {
+        _ if ready.holds == Some(true) => phase::READY,
+        None | Some("" | phase::RESOURCES_CREATED) => phase::RESOURCES_CREATED,
+        _ if up_to_date.holds == Some(false) && available.holds == Some(true) => {
+            phase::ROLLING_UPDATE
+        }
+        _ => phase::CONFIGURING,
+    };
+    let findings = [
+        (condition::READY, ready),
+        (condition::AVAILABLE, available),
+        (condition::SPEC_APPLIED, conditions::spec_applied(facts)),
+        (condition::UP_TO_DATE, up_to_date),
+        (condition::PROTECTED, conditions::protected(facts)),
+    ];
+    let pod_state = |(member, state): (&Member, SyncState)| {
+        let role = match member.server() {
+            _ if Some(&member.id) == master => Some(Label::Master),
+            Some(server) if !server.is_master() => Some(Label::Replica),
+            _ => None,
+        };
+        PodState {
+            name: member.id.name.clone(),
+            role: role.map(|role| role.as_str().into()),
+            sync: format!("{state:?}"),
+        }
+    };
+    DragonflyStatus {
+        phase: Some(phase.into()),
+        is_rolling_update: None,
+        observed_generation: generation,
+        master: master.map(|pod| pod.name.clone()),
+        ready_replicas: facts
+            .members()
+            .filter(|(member, state)| member.ready && *state == SyncState::Synced)
+            .count()
+            .try_into()
+            .ok(),
+        pods: facts.members().map(pod_state).collect(),
+        conditions: findings
+            .into_iter()
+            .map(|(type_, finding)| stamp(type_, finding, before.condition(type_), generation))
+            .collect(),
+        record: before.record.clone(),
+    }
+}
+
+fn stamp(
+    type_: &str,
+    finding: Finding,
+    before: Option<&Condition>,
+    generation: Option<i64>,
+) -> Condition {
+    let status = match finding.holds {
+        Some(true) => "True",
+        Some(false) => "False",
+        None => "Unknown",
+    };
+    let since = before
+        .filter(|before| before.status == status)
+        .map(|before| before.last_transition_time.clone());
+    Condition {
+        type_: type_.into(),
+        status: status.into(),
+        reason: finding.reason,
+        message: finding.message,
+        observed_generation: generation,
+        last_transition_time: since.unwrap_or_else(|| Time(Timestamp::now())),
+    }
+}

@@ -1,0 +1,72 @@
+//! A `Dragonfly` as it is stored. Its spec and status are decoded apart, so that one which cannot
+//! be read stalls neither the watch nor the instance's own failover.
+
+use dragonfly_api::{Dragonfly, DragonflySpec, DragonflyStatus, Problem};
+use kube::Resource;
+use kube::api::ObjectMeta;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
+
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = Dragonfly)]
+pub(super) struct Stored {
+    pub metadata: ObjectMeta,
+    #[serde(default = "no_spec", deserialize_with = "spec")]
+    pub spec: Result<DragonflySpec, Problem>,
+    #[serde(default, deserialize_with = "status")]
+    pub status: DragonflyStatus,
+}
+
+fn decode(spec: Value) -> Result<DragonflySpec, Problem> {
+    serde_path_to_error::deserialize(spec).map_err(|error| {
+        // The decoder's message may quote the value.
+        let message = error.inner().to_string();
+        let expected =
+            message.rsplit_once(", expected ").map_or("another value", |(_, expected)| expected);
+        Problem::invalid(
+            format!("spec.{}", error.path()),
+            format!("cannot be read; it takes {expected}"),
+        )
+    })
+}
+
+fn no_spec() -> Result<DragonflySpec, Problem> {
+    decode(json!({}))
+}
+
+fn spec<'de, D: Deserializer<'de>>(input: D) -> Result<Result<DragonflySpec, Problem>, D::Error> {
+    Ok(Option::deserialize(input)?.map_or_else(no_spec, decode))
+}
+
+/// An unreadable status is as good as none.
+fn status<'de, D: Deserializer<'de>>(input: D) -> Result<DragonflyStatus, D::Error> {
+    Ok(serde_json::from_value(Value::deserialize(input)?).unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_spec_names_its_field_and_spares_the_record() {
+        let stored: Stored = serde_json::from_value(json!({
+            "metadata": {"name": "cache"},
+            "spec": {"env": [{"name": "PIN", "value": 4321}]},
+            "status": {"record": {"epoch": 3}},
+        }))
+        .unwrap();
+        assert_eq!(
+            stored.spec.unwrap_err().to_string(),
+            "spec.env[0].value: cannot be read; it takes a string"
+        );
+        assert_eq!(stored.status.record.unwrap().epoch, 3);
+    }
+
+    #[test]
+    fn no_spec_means_the_defaults_and_a_bad_status_means_none() {
+        let stored: Stored =
+            serde_json::from_value(json!({"metadata": {}, "status": {"pods": 7}})).unwrap();
+        assert_eq!(stored.spec.unwrap().replicas, 1);
+        assert_eq!(stored.status, DragonflyStatus::default());
+    }
+}

@@ -1,0 +1,197 @@
+//! The one path that changes the master: record, fence, catch up, promote, route.
+
+use dragonfly_api::Record;
+
+use super::choice::{Ranking, is_given_up};
+use super::timers::{HANDOVER_PAUSE, PROXY_HOLD, Since};
+use super::{
+    Cause, Eviction, Label, Live, Marks, Member, Plan, Step, SyncState, Verdict, View, incumbent,
+    replication,
+};
+
+/// Enough former masters to rank any replica that was never re-pointed.
+const LINEAGE_LENGTH: usize = 4;
+
+pub(super) fn keep_or_hand_over(view: &View, master: Live) -> Plan {
+    let View { seen, record, .. } = view;
+    let passed_over = record.passed_over.clone();
+    let is_recorded = incumbent::is_recorded(view, master);
+    if record.successor.is_some() || !is_recorded {
+        let cause = match master.is(&record.successor) {
+            true => Cause::Promoted,
+            false if is_recorded => Cause::CalledOff,
+            false => Cause::Rediscovered,
+        };
+        return elect(view, master, cause, passed_over);
+    }
+    for late in replication::held_aside(view, master) {
+        if seen.is_chosen(&late) {
+            return elect(view, late, Cause::Chosen, Vec::new());
+        }
+        if master.server.keys == 0 && late.server.is_complete() {
+            return elect(view, late, Cause::LateData, Vec::new());
+        }
+    }
+    match handover(view, master) {
+        Some((successor, cause)) => promote(view, successor, cause, passed_over, Some(master)),
+        None => serve(view, master, replication::updated_record(view, master), None),
+    }
+}
+
+pub(super) fn elect(view: &View, winner: Live, cause: Cause, passed_over: Vec<String>) -> Plan {
+    if !winner.server.is_master() {
+        return promote(view, winner, cause, passed_over, None);
+    }
+    let mut lineage = view.record.lineage.clone();
+    lineage.retain(|replid| *replid != winner.server.replid);
+    lineage.insert(0, winner.server.replid.clone());
+    lineage.truncate(LINEAGE_LENGTH);
+    // A promotion ends the epoch that its intent began.
+    let epoch = view.record.epoch.saturating_add(i64::from(cause != Cause::Promoted));
+    let record = Record {
+        epoch,
+        master: Some(winner.id.clone()),
+        lineage,
+        passed_over,
+        ..Record::default()
+    };
+    serve(view, winner, record, Some(cause))
+}
+
+/// A successor for a master that answers but is leaving the Service.
+fn handover<'a>(view: &View<'a>, master: Live) -> Option<(Live<'a>, Cause)> {
+    let View { seen, record, timers } = view;
+    let uid = || master.id.uid.clone();
+    let cause = if timers.lasted(Since::Terminating(uid()), PROXY_HOLD) {
+        Cause::MasterTerminating
+    } else if timers.lasted(Since::OpenButUnready(uid()), seen.timeouts.unready) {
+        Cause::MasterUnready
+    } else {
+        return None;
+    };
+    let fit = |live: &Live| {
+        live.id != master.id
+            && !live.terminating
+            && (live.ready || master.terminating)
+            && live.server.pending_follow.is_none()
+            && replication::state(seen, master, live) == SyncState::Synced
+    };
+    let ranking = Ranking::new(view);
+    // The catch-up evens out the offsets, so a pod that will stay and is Ready comes first.
+    let successor = seen
+        .live()
+        .filter(fit)
+        .max_by_key(|live| (live.ordinal < seen.wanted, live.ready, ranking.key(*live)))?;
+    timers.lasted(Since::Epoch(record.epoch), HANDOVER_PAUSE).then_some((successor, cause))
+}
+
+fn promote(
+    view: &View,
+    successor: Live,
+    cause: Cause,
+    passed_over: Vec<String>,
+    from: Option<Live>,
+) -> Plan {
+    let id = &successor.id;
+    let intent = Record {
+        epoch: view.record.epoch.saturating_add(1),
+        successor: Some(id.clone()),
+        passed_over,
+        ..view.record.clone()
+    };
+    let mut steps = vec![Step::Record(intent.clone(), Some(cause))];
+    steps.extend(fence_rivals(view, successor));
+    if let Some(master) = from {
+        steps.push(Step::CatchUp { master: master.id.clone(), successor: id.clone() });
+    }
+    // Opened first, so that a later pass can tell a promoted successor from a restarted one.
+    if !successor.server.open {
+        steps.push(Step::Open(id.clone()));
+    }
+    steps.push(Step::Promote(id.clone()));
+    steps.extend(route(view, successor, &intent));
+    Plan { steps, ..Plan::idle(view.seen, Verdict::Promoting(id.clone())) }
+}
+
+/// Makes `master` the one pod that is recorded, open and routed, and then sees to the others.
+fn serve(view: &View, master: Live, record: Record, cause: Option<Cause>) -> Plan {
+    let seen = view.seen;
+    let mut steps = Vec::new();
+    // The record is about to forget the old master, so this is the last chance to end it.
+    let deposed =
+        seen.members.iter().filter(|member| member.id != master.id && is_deposed(view, member));
+    let (recorded, labelled): (Vec<_>, Vec<_>) =
+        deposed.partition(|member| member.is(&view.record.master));
+    let evict = |member: &Member| Step::Evict(member.id.clone(), Eviction::Deposed);
+    if cause == Some(Cause::Promoted) {
+        steps.extend(recorded.iter().copied().map(evict));
+    }
+    if record != seen.record {
+        steps.push(Step::Record(record.clone(), cause));
+    }
+    steps.extend(fence_rivals(view, master));
+    if !master.server.open {
+        steps.push(Step::Open(master.id.clone()));
+    }
+    steps.extend(route(view, master, &record));
+
+    let routed = master.server.open
+        && master.is_labelled_master()
+        && !seen.routes.is_empty()
+        && seen
+            .routes
+            .iter()
+            .all(|route| route.pin.as_ref().is_none_or(|pin| *pin == master.id.name));
+    let view = &View { record: &record, ..*view };
+    let mut repairs: Vec<_> = labelled.into_iter().map(evict).collect();
+    repairs.extend(replication::repairs(view, master));
+    let held_aside =
+        replication::held_aside(view, master).map(|late| late.id.name.clone()).collect();
+    let states =
+        seen.members.iter().map(|member| replication::state(seen, master, member)).collect();
+    Plan {
+        steps,
+        repairs,
+        verdict: Verdict::Master { pod: master.id.clone(), routed, held_aside },
+        states,
+    }
+}
+
+fn is_deposed(view: &View, member: &Member) -> bool {
+    (member.is(&view.record.master) || member.is_labelled_master())
+        && !member.terminating
+        && is_given_up(view, member)
+}
+
+fn fence_rivals<'a>(view: &View<'a>, master: Live<'a>) -> impl Iterator<Item = Step> {
+    let rivals =
+        view.seen.live().filter(move |live| live.id != master.id && live.server.is_master());
+    rivals.filter(|live| live.server.takes_clients()).map(|live| Step::Fence(live.id.clone()))
+}
+
+/// Labelling first and moving the pin second makes one endpoint change, which kube-proxy applies at
+/// once. A Service with no pin would have two endpoints in between, so there the pin goes first.
+fn route(view: &View, master: Live, record: &Record) -> Vec<Step> {
+    let routes = &view.seen.routes;
+    let marks = Marks {
+        role: Some(Label::Master),
+        master_ip: master.ip,
+        gate: master.marks.gate.map(|_| true),
+    };
+    // The copy leaves out what changes often: some cloud controllers react to every annotation.
+    let copy = Record { behind: Vec::new(), ..record.clone() };
+    let mut steps = Vec::new();
+    if marks != master.marks {
+        steps.push(Step::Mark(master.id.clone(), marks));
+    }
+    if routes
+        .iter()
+        .any(|route| route.pin.as_ref() != Some(&master.id.name) || route.record != copy)
+    {
+        steps.push(Step::Route(master.id.clone(), copy));
+    }
+    if routes.iter().any(|route| route.pin.is_none()) {
+        steps.reverse();
+    }
+    steps
+}

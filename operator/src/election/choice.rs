@@ -1,0 +1,230 @@
+//! Chooses a master when none is running, or says why it is not yet safe to.
+
+use std::cmp::Reverse;
+
+use super::timers::{COLD_START_WAIT, Since};
+use super::{Cause, Live, Member, Report, Storage, View, Wait};
+
+pub(super) enum Choice<'a> {
+    Elect { winner: Live<'a>, cause: Cause, passed_over: Vec<String> },
+    Wait(Wait),
+}
+
+pub(super) fn choose<'a>(view: &View<'a>) -> Choice<'a> {
+    let ranking = Ranking::new(view);
+    let staying = || view.seen.live().filter(|live| !live.terminating);
+    let best =
+        staying().filter(|live| live.server.is_complete()).max_by_key(|live| ranking.key(*live));
+    let fragments =
+        || names(staying().filter(|live| !live.server.is_complete() && !live.server.is_master()));
+
+    let wait = match (unanswered_master(view), best) {
+        (Some(master), _) => Wait::Unanswered(master.id.name.clone()),
+        (None, Some(winner)) => match objection(view, &ranking, winner) {
+            Some(wait) => wait,
+            None => return elect(view, &ranking, winner, cause(view, &ranking, winner)),
+        },
+        (None, None) => match (loading(view), fragments()) {
+            (pods, _) if !pods.is_empty() => Wait::Loading(pods),
+            (_, pods) if !pods.is_empty() => Wait::OnlyFragments(pods),
+            _ => Wait::Pods,
+        },
+    };
+    let can_serve = |live: &Live| !(live.server.loading && live.server.is_master());
+    match staying().filter(can_serve).find(|live| view.seen.is_chosen(live)) {
+        Some(winner) => elect(view, &ranking, winner, Cause::Chosen),
+        None => Choice::Wait(wait),
+    }
+}
+
+fn elect<'a>(view: &View<'a>, ranking: &Ranking, winner: Live<'a>, cause: Cause) -> Choice<'a> {
+    let mut passed_over = view.record.passed_over.clone();
+    if winner.server.keys == 0 && !ranking.is_current(winner) {
+        passed_over = absent(view, |storage| storage == Storage::Own);
+    }
+    passed_over.retain(|name| *name != winner.id.name);
+    Choice::Elect { winner, cause, passed_over }
+}
+
+/// Orders the copies of the data, best last.
+pub(super) struct Ranking<'a> {
+    view: &'a View<'a>,
+    /// Master ids, newest first.
+    lineage: Vec<&'a str>,
+}
+
+impl<'a> Ranking<'a> {
+    pub(super) fn new(view: &'a View<'a>) -> Self {
+        let View { seen, record, .. } = view;
+        let mut lineage: Vec<&str> = record.lineage.iter().map(String::as_str).collect();
+        let knows = |live: &Live| lineage.contains(&live.server.replid.as_str());
+        let master = record.master.as_ref().and_then(|id| seen.member(id));
+        if let Some(demoted) =
+            master.and_then(Member::live).filter(|live| !live.server.is_master() && !knows(live))
+        {
+            // Somebody pointed the master elsewhere, which empties the replicas that were attached.
+            lineage.insert(0, &demoted.server.replid);
+        } else if master.is_none() && !seen.live().any(|live| knows(&live)) {
+            // The record is of no use, so ask who was opened, and then whom the replicas follow.
+            let opened = |live: &Live| live.server.is_master() && live.server.open && live.has_door;
+            let follower = |live: &Live| !live.server.is_master() && live.server.is_complete();
+            let mut witnesses: Vec<_> =
+                seen.live().filter(|live| opened(live) || follower(live)).collect();
+            witnesses.sort_by_key(|live| {
+                Reverse((opened(live), live.server.keys > 0, live.is_labelled_master()))
+            });
+            lineage = witnesses.iter().map(|live| live.server.replid.as_str()).collect();
+        }
+        Self { view, lineage }
+    }
+
+    fn generation(&self, live: Live) -> Option<usize> {
+        self.lineage.iter().position(|replid| *replid == live.server.replid)
+    }
+
+    /// Whether this is the last master's data. If so it is right even when it is empty.
+    fn is_current(&self, live: Live) -> bool {
+        self.generation(live) == Some(0)
+    }
+
+    pub(super) fn key(&self, live: Live) -> impl Ord + use<> {
+        let View { seen, record, .. } = self.view;
+        let server = live.server;
+        let generation = self.generation(live);
+        // Offsets compare only within one master's journal, and that master is ahead of them all.
+        let position = generation
+            .map(|_| (server.is_master(), server.pending_follow.is_none(), server.offset));
+        // A snapshot cannot tell its age, but the last master's is the newest.
+        let was_master = record.master.as_ref().is_some_and(|id| id.name == live.id.name);
+        let serves = server.is_master() && server.open && live.is_labelled_master();
+        let data = (self.is_current(live), server.keys > 0, generation.map(Reverse), position);
+        let hints = (serves, !server.is_master(), was_master && generation.is_none());
+        let keys = if generation.is_some() { 0 } else { server.keys };
+        let habit = (
+            live.is(&record.successor),
+            live.ordinal < seen.wanted,
+            live.ready,
+            live.is_labelled_master(),
+        );
+        (data, hints, keys, habit, Reverse(live.ordinal))
+    }
+}
+
+/// Whether the pod may be the one that takes writes, by any account.
+fn may_be_master(view: &View, member: &Member) -> bool {
+    let recorded = view.record.master.as_ref().is_some_and(|id| view.seen.member(id).is_some());
+    let rumoured =
+        || member.is_labelled_master() || view.seen.live().any(|live| live.server.follows(member));
+    member.is(&view.record.master)
+        || member.is(&view.record.successor)
+        || view.seen.is_pinned_to(member)
+        || (!recorded && rumoured())
+}
+
+fn unanswered_master<'a>(view: &View<'a>) -> Option<&'a Member> {
+    view.seen.members.iter().find(|member| {
+        member.is_unreachable() && may_be_master(view, member) && !is_given_up(view, member)
+    })
+}
+
+/// Whether an unreachable pod has had its time.
+pub(super) fn is_given_up(view: &View, member: &Member) -> bool {
+    let timeouts = view.seen.timeouts;
+    match member.report {
+        // A replica that still gets writes shows that only the operator is cut off from it.
+        Report::Silent(lasted) => {
+            let is_fed = |live: Live| {
+                live.server.follows(member)
+                    && view.timers.offset_moved_within(live, timeouts.unreachable / 2)
+            };
+            lasted >= timeouts.unreachable && !view.seen.live().any(is_fed)
+        }
+        Report::Busy(lasted) => lasted >= timeouts.hung,
+        Report::Down | Report::Answered(_) => false,
+    }
+}
+
+/// The reason, if any, to expect a better copy than `best`.
+fn objection(view: &View, ranking: &Ranking, best: Live) -> Option<Wait> {
+    let View { seen, record, timers } = view;
+    if best.server.pending_follow.is_some() {
+        return Some(Wait::PendingFollow(best.id.name.clone()));
+    }
+    let current = ranking.is_current(best);
+    if current && !record.behind.contains(&best.id.uid) {
+        return None;
+    }
+    let cut_off = |member: &&Member| member.is_unreachable() && !member.terminating;
+    if let Some(master) =
+        seen.members.iter().filter(cut_off).find(|member| member.is(&record.master))
+    {
+        return Some(Wait::OnlyOlderCopies(master.id.name.clone()));
+    }
+    // No snapshot outranks data that was replicated.
+    let replicated = current || (ranking.generation(best).is_some() && best.server.keys > 0);
+    let loading = loading(view);
+    if !loading.is_empty() && !current {
+        return Some(Wait::Loading(loading));
+    }
+    let absent = absent(view, |storage| storage != Storage::None && !replicated);
+    if !absent.is_empty() && !timers.lasted(Since::Electable, COLD_START_WAIT) {
+        return Some(Wait::Absent(absent));
+    }
+    let fragments =
+        names(seen.live().filter(|live| {
+            !live.terminating && !live.server.is_complete() && live.server.keys > 0
+        }));
+    (!current && best.server.keys == 0 && !fragments.is_empty())
+        .then_some(Wait::OnlyFragments(fragments))
+}
+
+/// The pods whose load will end. A replica's does not, once its master is gone.
+fn loading(view: &View) -> Vec<String> {
+    let will_end = |live: &Live| live.server.is_master() || live.is(&view.record.master);
+    names(
+        view.seen.live().filter(|live| live.server.loading && !live.terminating && will_end(live)),
+    )
+}
+
+/// The pods that give no answer but may hold data: in memory, or on storage that `counts`.
+fn absent(view: &View, counts: impl Fn(Storage) -> bool) -> Vec<String> {
+    let View { seen, record, .. } = view;
+    let stored = seen.members.iter().any(|member| counts(member.storage));
+    let named = |ordinal| {
+        let member =
+            seen.members.iter().find(|member| member.ordinal == ordinal && !member.terminating);
+        let holds = match member {
+            Some(member) if member.server().is_some() => false,
+            Some(member) if member.is_unreachable() => {
+                stored || !record.behind.contains(&member.id.uid)
+            }
+            Some(_) | None => stored,
+        };
+        holds.then(|| format!("{}-{ordinal}", seen.name))
+    };
+    (0..seen.wanted).filter_map(named).collect()
+}
+
+fn cause(view: &View, ranking: &Ranking, winner: Live) -> Cause {
+    let old = view.record.master.as_ref();
+    let keys = winner.server.keys;
+    if winner.server.is_master() {
+        let serving = winner.server.open && (winner.has_door || winner.is_labelled_master());
+        return match ranking.generation(winner) {
+            Some(0) => Cause::Rediscovered,
+            None if serving && old.is_none() => Cause::Rediscovered,
+            None if keys == 0 && old.is_some() => Cause::DataLost,
+            None => Cause::ColdStart { keys },
+            Some(_) => Cause::MasterDied,
+        };
+    }
+    match old.and_then(|id| view.seen.member(id)).map(|member| &member.report) {
+        Some(Report::Silent(_)) => Cause::MasterUnreachable,
+        Some(Report::Busy(_)) => Cause::MasterHung,
+        _ => Cause::MasterDied,
+    }
+}
+
+fn names<'a>(pods: impl Iterator<Item = Live<'a>>) -> Vec<String> {
+    pods.map(|live| live.id.name.clone()).collect()
+}

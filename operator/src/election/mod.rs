@@ -1,0 +1,38 @@
+//! Who is master, and the next safe steps. Nothing here has a client, a clock or randomness, so
+//! every decision can be replayed from its input.
+
+mod change;
+mod choice;
+mod incumbent;
+mod observed;
+mod plan;
+mod replication;
+#[cfg(test)]
+mod tests;
+mod timers;
+
+pub use observed::*;
+pub use plan::*;
+pub use timers::{Timeouts, Timers};
+
+use choice::Choice;
+
+/// Everything that a decision rests on.
+struct View<'a> {
+    seen: &'a Observed,
+    timers: &'a Timers,
+    record: &'a dragonfly_api::Record,
+}
+
+pub fn decide(seen: &Observed, timers: &Timers) -> Plan {
+    let view = View { seen, timers, record: seen.latest_record() };
+    if let Some(master) = incumbent::find(&view) {
+        return change::keep_or_hand_over(&view, master);
+    }
+    match choice::choose(&view) {
+        Choice::Elect { winner, cause, passed_over } => {
+            change::elect(&view, winner, cause, passed_over)
+        }
+        Choice::Wait(wait) => Plan::idle(seen, Verdict::Waiting(wait)),
+    }
+}

@@ -1,0 +1,216 @@
+//! One picture of an instance: what Kubernetes stores, and what each server says.
+
+use std::net::IpAddr;
+use std::ops::Deref;
+use std::time::Duration;
+
+use dragonfly_api::{PodId, Record};
+
+use super::Timeouts;
+
+#[derive(Clone, Debug, Default)]
+pub struct Observed {
+    /// The instance's name, which its pods' names begin with.
+    pub name: String,
+    pub wanted: u32,
+    /// The instance's own pods, by ordinal.
+    pub members: Vec<Member>,
+    /// The record in the status. It may be missing, old, or from another cluster.
+    pub record: Record,
+    /// One for each Service of the instance: two while it is being renamed.
+    pub routes: Vec<Route>,
+    /// The value of the `elect` annotation.
+    pub elect: Option<String>,
+    pub schedule: Option<Schedule>,
+    pub timeouts: Timeouts,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Route {
+    /// The pod that the selector names. The Go operator's Services name none.
+    pub pin: Option<String>,
+    pub record: Record,
+}
+
+/// Which pods run the snapshot cron.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Schedule {
+    EveryPod,
+    MasterOnly,
+}
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub id: PodId,
+    pub ordinal: u32,
+    pub ip: Option<IpAddr>,
+    pub terminating: bool,
+    pub ready: bool,
+    /// Whether its process starts shut. If so, being open means that an operator opened it.
+    pub has_door: bool,
+    pub storage: Storage,
+    pub marks: Marks,
+    pub report: Report,
+}
+
+/// Where a pod's snapshots outlive its process.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Storage {
+    None,
+    /// One claim or bucket for all pods.
+    Shared,
+    Own,
+}
+
+/// What the operator writes on a pod. These are output: a backup restores them onto anything.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Marks {
+    pub role: Option<Label>,
+    pub master_ip: Option<IpAddr>,
+    /// The readiness gate's state, if the pod has one.
+    pub gate: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Label {
+    Master,
+    Replica,
+}
+
+impl Label {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Master => "master",
+            Self::Replica => "replica",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Report {
+    /// No process listens, so nothing is in its memory.
+    Down,
+    /// A new TCP connection has had no answer for this long: the node or the network is gone.
+    Silent(Duration),
+    /// It has taken connections but not replied for this long.
+    Busy(Duration),
+    Answered(Server),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Server {
+    /// The id of the master whose data this is: its own on a master.
+    pub replid: String,
+    pub role: Role,
+    /// The position in that master's journal. A replica has none until a full sync has ended.
+    pub offset: Option<u64>,
+    pub loading: bool,
+    pub keys: u64,
+    /// The keys with no expiry, which a master and a caught-up replica agree on.
+    pub lasting_keys: u64,
+    pub open: bool,
+    /// Whether clients linger behind a shut door.
+    pub has_clients: bool,
+    pub saves_on_schedule: bool,
+    /// The age of a `REPLICAOF` that has not returned. It cannot be cancelled, and may yet flush.
+    pub pending_follow: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Role {
+    /// With the addresses of the replicas that it streams to, where they parse.
+    Master {
+        online: Vec<Option<IpAddr>>,
+    },
+    Replica {
+        of: Option<IpAddr>,
+        linked: bool,
+    },
+}
+
+/// A member that answered.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Live<'a> {
+    pub member: &'a Member,
+    pub server: &'a Server,
+}
+
+impl Deref for Live<'_> {
+    type Target = Member;
+
+    fn deref(&self) -> &Member {
+        self.member
+    }
+}
+
+impl Observed {
+    /// The status and the Service each hold the record, and either can be wiped or rewound.
+    pub fn latest_record(&self) -> &Record {
+        let age = |record: &Record| (record.epoch, record.successor.is_none());
+        let copies = self.routes.iter().map(|route| &route.record);
+        copies
+            .fold(&self.record, |latest, copy| if age(copy) > age(latest) { copy } else { latest })
+    }
+
+    pub fn member(&self, id: &PodId) -> Option<&Member> {
+        self.members.iter().find(|member| member.id.uid == id.uid)
+    }
+
+    pub(super) fn live(&self) -> impl Iterator<Item = Live<'_>> {
+        self.members.iter().filter_map(Member::live)
+    }
+
+    pub(super) fn is_pinned_to(&self, member: &Member) -> bool {
+        self.routes.iter().any(|route| route.pin.as_ref() == Some(&member.id.name))
+    }
+
+    /// Whether a person chose this pod, for the present epoch.
+    pub(super) fn is_chosen(&self, member: &Member) -> bool {
+        self.elect.as_ref() == Some(&format!("{}@{}", member.id.name, self.latest_record().epoch))
+    }
+}
+
+impl Member {
+    pub fn server(&self) -> Option<&Server> {
+        match &self.report {
+            Report::Answered(server) => Some(server),
+            _ => None,
+        }
+    }
+
+    pub(super) fn live(&self) -> Option<Live<'_>> {
+        self.server().map(|server| Live { member: self, server })
+    }
+
+    /// It may be running, and taking writes, for all we know.
+    pub fn is_unreachable(&self) -> bool {
+        matches!(self.report, Report::Silent(_) | Report::Busy(_))
+    }
+
+    pub(super) fn is_labelled_master(&self) -> bool {
+        self.marks.role == Some(Label::Master)
+    }
+
+    pub(super) fn is(&self, id: &Option<PodId>) -> bool {
+        id.as_ref().is_some_and(|id| id.uid == self.id.uid)
+    }
+}
+
+impl Server {
+    pub fn is_master(&self) -> bool {
+        matches!(self.role, Role::Master { .. })
+    }
+
+    /// Neither loading nor left with the fragment of a full sync.
+    pub fn is_complete(&self) -> bool {
+        !self.loading && (self.is_master() || self.offset.is_some())
+    }
+
+    pub fn takes_clients(&self) -> bool {
+        self.open || self.has_clients
+    }
+
+    pub(super) fn follows(&self, member: &Member) -> bool {
+        matches!(self.role, Role::Replica { of: Some(ip), .. } if member.ip == Some(ip))
+    }
+}

@@ -1,0 +1,142 @@
+//! What a decision returns.
+
+use dragonfly_api::{PodId, Record};
+
+use super::{Marks, Member, Observed, Report};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    /// In order. Each rests on those before it, so the first failure ends the pass.
+    pub steps: Vec<Step>,
+    /// For after the steps. They are independent: one pod's trouble holds back no other.
+    pub repairs: Vec<Step>,
+    pub verdict: Verdict,
+    /// Each member's state, in the members' order.
+    pub states: Vec<SyncState>,
+}
+
+/// Every step is safe to repeat from a fresh observation, since an operator can die after any.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Store the record by compare-and-swap. A cause marks a change that people will ask about.
+    Record(Record, Option<Cause>),
+    /// Shut the door, and close every client's connection.
+    Fence(PodId),
+    Open(PodId),
+    /// Give the successor a moment to reach the fenced master's offset, and fail if it does not.
+    CatchUp {
+        master: PodId,
+        successor: PodId,
+    },
+    /// `REPLICAOF NO ONE`. The next steps need not wait for the reply.
+    Promote(PodId),
+    Mark(PodId, Marks),
+    /// Pin the Services to the pod, and store the record's copy on them.
+    Route(PodId, Record),
+    /// Fence the pod, drop the replicas attached to it, and resync it in full from the master.
+    Follow {
+        replica: PodId,
+        master: PodId,
+    },
+    /// Delete a pod that no command can help.
+    Evict(PodId, Eviction),
+    Schedule(PodId, bool),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Eviction {
+    /// A replaced master that cannot be reached to be fenced.
+    Deposed,
+    /// A replica that hangs, or whose `REPLICAOF` does.
+    Stuck,
+}
+
+/// Why the record names another master or successor.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    /// No master ran. The winner holds this many keys.
+    ColdStart {
+        keys: u64,
+    },
+    /// There was a master, but no copy of its data is left.
+    DataLost,
+    MasterDied,
+    MasterUnreachable,
+    MasterHung,
+    MasterTerminating,
+    MasterUnready,
+    /// A pod came with data after an empty master had been elected, and nothing was written yet.
+    LateData,
+    Chosen,
+    /// The successor is seen to be master.
+    Promoted,
+    /// The change was called off, and the master stays.
+    CalledOff,
+    /// The record was missing or wrong, and now names the master that was running all along.
+    Rediscovered,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    /// `routed` says that its door, its label and the Services were all found right.
+    Master {
+        pod: PodId,
+        routed: bool,
+        held_aside: Vec<String>,
+    },
+    Promoting(PodId),
+    Waiting(Wait),
+}
+
+/// Why there is no master, with the pods concerned.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wait {
+    /// It is not yet known which pods and Services are the instance's.
+    Adoption,
+    /// No pod answers.
+    Pods,
+    /// The master does not answer, but is not yet given up.
+    Unanswered(String),
+    Loading(Vec<String>),
+    /// They may hold better data than any that answers. The wait is bounded.
+    Absent(Vec<String>),
+    /// The master cannot be reached, and every copy that can be is known to be older.
+    OnlyOlderCopies(String),
+    /// The best copy has a `REPLICAOF` under way.
+    PendingFollow(String),
+    /// All that is left of the data are these pods' fragments.
+    OnlyFragments(Vec<String>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SyncState {
+    Synced,
+    Syncing,
+    Disconnected,
+    Detached,
+    Loading,
+    Down,
+    Unreachable,
+}
+
+impl Plan {
+    pub fn idle(seen: &Observed, verdict: Verdict) -> Self {
+        let states = seen.members.iter().map(SyncState::without_master).collect();
+        Self { steps: Vec::new(), repairs: Vec::new(), verdict, states }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.steps.is_empty() && self.repairs.is_empty()
+    }
+}
+
+impl SyncState {
+    pub(super) fn without_master(member: &Member) -> Self {
+        match &member.report {
+            Report::Down => Self::Down,
+            Report::Silent(_) | Report::Busy(_) => Self::Unreachable,
+            Report::Answered(server) if server.loading && server.is_master() => Self::Loading,
+            Report::Answered(_) => Self::Detached,
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Brings every other pod into line with the master.
+
+use dragonfly_api::Record;
+
+use super::choice::Ranking;
+use super::timers::{REPLICA_PATIENCE, SPARE_COPY_WAIT, STUCK, Since};
+use super::{
+    Eviction, Label, Live, Marks, Member, Observed, Report, Role, Schedule, Step, SyncState, View,
+};
+
+pub(super) fn state(seen: &Observed, master: Live, member: &Member) -> SyncState {
+    if member.id == master.id {
+        return SyncState::Synced;
+    }
+    let Some(server) = member
+        .server()
+        .filter(|server| server.follows(&master) && server.replid == master.server.replid)
+    else {
+        return SyncState::without_master(member);
+    };
+    match server.role {
+        Role::Replica { linked: true, .. } if server.loading => SyncState::Syncing,
+        Role::Replica { linked: true, .. }
+            if server.offset.is_some() && streams_to(seen, master, member) =>
+        {
+            SyncState::Synced
+        }
+        _ => SyncState::Disconnected,
+    }
+}
+
+/// A replica never notices that its master has dropped it, so the master is asked too. Behind a
+/// mesh the master sees other addresses than the pods', and only their presence can be checked.
+fn streams_to(seen: &Observed, master: Live, replica: &Member) -> bool {
+    let Role::Master { online } = &master.server.role else { return false };
+    online.iter().any(|ip| {
+        *ip == replica.ip
+            || !seen.members.iter().any(|member| member.ip.is_some() && member.ip == *ip)
+    })
+}
+
+/// Pods that were passed over and then came with data. Only a person may have that overwritten.
+pub(super) fn held_aside<'a>(view: &View<'a>, master: Live<'a>) -> impl Iterator<Item = Live<'a>> {
+    let (seen, record) = (view.seen, view.record);
+    seen.live().filter(move |live| {
+        record.passed_over.contains(&live.id.name)
+            && !live.terminating
+            && live.server.keys > 0
+            && state(seen, master, live) == SyncState::Detached
+    })
+}
+
+/// The record, with what the running master shows about the other copies.
+pub(super) fn updated_record(view: &View, master: Live) -> Record {
+    let View { seen, record, .. } = view;
+    let is_behind = |member: &&Member| match state(seen, master, member) {
+        SyncState::Disconnected | SyncState::Unreachable => !streams_to(seen, master, member),
+        _ => false,
+    };
+    let still_counts = |name: &&String| match seen.live().find(|live| live.id.name == **name) {
+        Some(live) => {
+            live.terminating
+                || state(seen, master, &live) == SyncState::Loading
+                || held_aside(view, master).any(|late| late.id == live.id)
+        }
+        None => true,
+    };
+    let overruled = seen.is_chosen(&master);
+    Record {
+        behind: seen.members.iter().filter(is_behind).map(|member| member.id.uid.clone()).collect(),
+        passed_over: record
+            .passed_over
+            .iter()
+            .filter(|name| !overruled && still_counts(name))
+            .cloned()
+            .collect(),
+        ..(*record).clone()
+    }
+}
+
+pub(super) fn repairs(view: &View, master: Live) -> Vec<Step> {
+    let seen = view.seen;
+    let resyncs = resyncs(view, master);
+    let mut steps = Vec::new();
+    for member in seen.members.iter().filter(|member| member.id != master.id) {
+        let state = state(seen, master, member);
+        let id = || member.id.clone();
+        if is_stuck(view, member) {
+            steps.push(Step::Evict(id(), Eviction::Stuck));
+        } else if resyncs.iter().any(|live| live.id == member.id) {
+            steps.push(Step::Follow { replica: id(), master: master.id.clone() });
+        } else if let Some(server) = member.server() {
+            if state == SyncState::Synced && !server.open && server.pending_follow.is_none() {
+                steps.push(Step::Open(id()));
+            } else if !server.is_master()
+                && !server.is_complete()
+                && state != SyncState::Disconnected
+                && server.takes_clients()
+            {
+                steps.push(Step::Fence(id()));
+            }
+        }
+        steps.extend(mark_replica(master, member, state));
+    }
+    for live in seen.live().filter(|live| !live.terminating && live.server.pending_follow.is_none())
+    {
+        let saves =
+            seen.schedule.map(|schedule| schedule == Schedule::EveryPod || live.id == master.id);
+        let wrong = saves.filter(|saves| *saves != live.server.saves_on_schedule);
+        steps.extend(wrong.map(|saves| Step::Schedule(live.id.clone(), saves)));
+    }
+    steps
+}
+
+fn is_stuck(view: &View, member: &Member) -> bool {
+    let hung_for = match &member.report {
+        Report::Busy(lasted)
+            if *lasted >= view.seen.timeouts.hung && !member.is_labelled_master() =>
+        {
+            Some(*lasted)
+        }
+        Report::Answered(server) => server.pending_follow,
+        _ => None,
+    };
+    !member.terminating
+        && !view.record.passed_over.contains(&member.id.name)
+        && hung_for.is_some_and(|lasted| lasted >= STUCK)
+}
+
+/// The pods to point at the master now. A full sync begins by flushing, so the best spare copy
+/// waits until another pod is synced, as long as one is on its way.
+fn resyncs<'a>(view: &View<'a>, master: Live<'a>) -> Vec<Live<'a>> {
+    let View { seen, record, timers } = view;
+    // A master that is about to go would leave them with fragments.
+    if master.terminating {
+        return Vec::new();
+    }
+    let others =
+        || seen.members.iter().filter(|member| member.id != master.id && !member.terminating);
+    let needs_resync = |live: &Live| {
+        let astray = state(seen, master, live) == SyncState::Detached;
+        (astray || timers.lasted(Since::Ailing(live.id.uid.clone()), REPLICA_PATIENCE))
+            && live.server.pending_follow.is_none()
+            && !held_aside(view, master).any(|late| late.id == live.id)
+    };
+    let mut pods: Vec<_> = others().filter_map(Member::live).filter(needs_resync).collect();
+
+    let ranking = Ranking::new(view);
+    let copies = pods.iter().filter(|live| live.server.is_complete() && live.server.keys > 0);
+    let Some(spare) = copies.max_by_key(|live| ranking.key(**live)).map(|live| live.member) else {
+        return pods;
+    };
+    let is_queued = |member: &Member| pods.iter().any(|live| live.id == member.id);
+    let rest = || others().filter(|member| member.id != spare.id);
+    let has_synced =
+        rest().any(|member| state(seen, master, member) == SyncState::Synced && !is_queued(member));
+    let is_on_its_way = |member: &Member| match state(seen, master, member) {
+        SyncState::Syncing => true,
+        _ if is_queued(member)
+            || member.server().is_some_and(|server| server.pending_follow.is_some()) =>
+        {
+            true
+        }
+        SyncState::Down | SyncState::Loading | SyncState::Disconnected => {
+            !timers.lasted(Since::Epoch(record.epoch), SPARE_COPY_WAIT)
+        }
+        _ => false,
+    };
+    if !has_synced && rest().any(is_on_its_way) {
+        pods.retain(|live| live.id != spare.id);
+    }
+    pods
+}
+
+fn mark_replica(master: Live, member: &Member, state: SyncState) -> Option<Step> {
+    let gate = member.marks.gate.map(|_| state == SyncState::Synced);
+    let marks = match &member.report {
+        // An old master keeps its label until it is fenced or evicted: that is how it is found.
+        Report::Silent(_) | Report::Busy(_)
+            if !(member.terminating && member.is_labelled_master()) =>
+        {
+            return None;
+        }
+        Report::Down if !member.is_labelled_master() => Marks { gate, ..member.marks.clone() },
+        _ => Marks { role: Some(Label::Replica), master_ip: master.ip, gate },
+    };
+    (marks != member.marks).then(|| Step::Mark(member.id.clone(), marks))
+}

@@ -1,0 +1,126 @@
+//! Every duration that a decision depends on, and how long each condition has lasted.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{Live, Member, Observed, SyncState, replication};
+
+/// How long a master may fail before it is replaced. A dead process is replaced at once.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Timeouts {
+    pub unreachable: Duration,
+    /// Long, because one slow command is no reason to fail over.
+    pub hung: Duration,
+    pub unready: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            unreachable: Duration::from_millis(1500),
+            hung: Duration::from_secs(15),
+            unready: Duration::from_secs(5),
+        }
+    }
+}
+
+/// How long a cold start waits for a pod that has not begun to load.
+pub(super) const COLD_START_WAIT: Duration = Duration::from_secs(120);
+/// A deletion is an endpoint change, and kube-proxy holds the next one back for a second.
+pub(super) const PROXY_HOLD: Duration = Duration::from_millis(1100);
+/// The time between two attempts at a handover, each of which pauses writes.
+pub(super) const HANDOVER_PAUSE: Duration = Duration::from_secs(2);
+/// How long the last spare copy waits for a restarting pod to be synced in its place.
+pub(super) const SPARE_COPY_WAIT: Duration = Duration::from_secs(10);
+/// How long a replica may be disconnected, or differ from its master, before it is resynced.
+pub(super) const REPLICA_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a replica or its `REPLICAOF` may hang. One that finds no host fails after 20 s.
+pub(super) const STUCK: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Since {
+    Epoch(i64),
+    /// Some pod could be elected, and the recorded master does not run.
+    Electable,
+    Terminating(String),
+    OpenButUnready(String),
+    Ailing(String),
+    /// A replica's offset changed to this one.
+    OffsetMoved(String, u64),
+}
+
+/// The operator's only memory between passes. Losing it lengthens a wait, and does no other harm.
+#[derive(Clone, Debug, Default)]
+pub struct Timers {
+    now: Duration,
+    started: BTreeMap<Since, Duration>,
+    offsets: BTreeMap<String, u64>,
+}
+
+impl Timers {
+    /// Takes in an observation made at `now`, on any monotonic clock.
+    pub fn advance(&mut self, now: Duration, seen: &Observed) {
+        let record = seen.latest_record();
+        let master = seen.live().find(|live| {
+            live.is(&record.master) && record.lineage.first() == Some(&live.server.replid)
+        });
+        let mut holding = vec![Since::Epoch(record.epoch)];
+        if master.is_none() && seen.live().any(|live| !live.terminating && !live.server.loading) {
+            holding.push(Since::Electable);
+        }
+        let mut offsets = BTreeMap::new();
+        for live in seen.live() {
+            let uid = &live.id.uid;
+            if live.terminating {
+                holding.push(Since::Terminating(uid.clone()));
+            }
+            if live.server.open && !live.ready {
+                holding.push(Since::OpenButUnready(uid.clone()));
+            }
+            if master.is_some_and(|master| is_ailing(seen, master, live)) {
+                holding.push(Since::Ailing(uid.clone()));
+            }
+            if let Some(offset) = live.server.offset {
+                let moved = Since::OffsetMoved(uid.clone(), offset);
+                if self.offsets.get(uid).is_some_and(|last| *last != offset)
+                    || self.started.contains_key(&moved)
+                {
+                    holding.push(moved);
+                }
+                offsets.insert(uid.clone(), offset);
+            }
+        }
+        let start = |since: Since| {
+            let started = self.started.get(&since).copied().unwrap_or(now);
+            (since, started)
+        };
+        *self = Self { now, started: holding.into_iter().map(start).collect(), offsets };
+    }
+
+    /// Whether the condition has held for at least `limit`.
+    pub(super) fn lasted(&self, since: Since, limit: Duration) -> bool {
+        self.started.get(&since).is_some_and(|started| self.now.saturating_sub(*started) >= limit)
+    }
+
+    pub(super) fn offset_moved_within(&self, replica: Live, limit: Duration) -> bool {
+        let Some(offset) = replica.server.offset else { return false };
+        let moved = Since::OffsetMoved(replica.id.uid.clone(), offset);
+        self.started.contains_key(&moved) && !self.lasted(moved, limit)
+    }
+}
+
+/// Each of these also shows for a moment on a healthy replica, as pods are not asked at one instant.
+fn is_ailing(seen: &Observed, master: Live, replica: Live) -> bool {
+    let pod: &Member = &replica;
+    match replication::state(seen, master, pod) {
+        SyncState::Disconnected => true,
+        SyncState::Synced => match master.server.offset.zip(replica.server.offset) {
+            Some((source, copy)) if copy == source => {
+                replica.server.lasting_keys != master.server.lasting_keys
+            }
+            Some((source, copy)) => copy > source,
+            None => false,
+        },
+        _ => false,
+    }
+}

@@ -1,0 +1,54 @@
+//! `/healthz`, `/readyz` and `/metrics`.
+
+use std::future::IntoFuture;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use axum::http::{StatusCode, header};
+use axum::routing::get;
+use tokio::net::TcpListener;
+
+use crate::flags::{Bind, Flags};
+use crate::metrics::Metrics;
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// Neither probe asks the API server: its outage is no reason to restart the operator.
+pub async fn serve(
+    flags: &Flags,
+    is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static,
+    metrics: Arc<Metrics>,
+) -> Result<()> {
+    let ready = async move || match is_ready() {
+        true => (StatusCode::OK, "ok\n"),
+        false => {
+            (StatusCode::SERVICE_UNAVAILABLE, "the first lists have not arrived: see the log\n")
+        }
+    };
+    let probes = Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
+    listen(&flags.health_probe_bind_address, probes)
+        .await
+        .context("--health-probe-bind-address")?;
+    let scrape = async move || ([(header::CONTENT_TYPE, OPEN_METRICS)], metrics.encode());
+    listen(&flags.metrics_bind_address, Router::new().route("/metrics", get(scrape)))
+        .await
+        .context("--metrics-bind-address")
+}
+
+async fn listen(bind: &Bind, routes: Router) -> Result<()> {
+    let Some(address) = bind.0 else { return Ok(()) };
+    let listener = match TcpListener::bind(address).await {
+        // The kernel may have no IPv6.
+        Err(_) if address.ip().is_unspecified() => {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+        }
+        bound => bound,
+    };
+    tokio::spawn(
+        axum::serve(listener.with_context(|| format!("cannot listen on {address}"))?, routes)
+            .into_future(),
+    );
+    Ok(())
+}

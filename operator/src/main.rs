@@ -1,0 +1,64 @@
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use dragonfly_operator::controller::{Controller, Settings};
+use dragonfly_operator::flags::Flags;
+use dragonfly_operator::lease::{Leadership, Lease};
+use dragonfly_operator::metrics::Metrics;
+use dragonfly_operator::{endpoints, logging};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::info;
+
+#[tokio::main(worker_threads = 2)]
+async fn main() -> Result<()> {
+    let flags = Flags::from_command_line();
+    logging::init(&flags.logging);
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+    let mut config = match &flags.kubeconfig {
+        Some(path) => {
+            let file = Kubeconfig::read_from(path).context("--kubeconfig")?;
+            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?
+        }
+        None => kube::Config::infer().await.context("no cluster to talk to: set --kubeconfig")?,
+    };
+    // A failed write is decided again from a fresh view, never sent again.
+    config.default_retry = false;
+    let settings = Settings {
+        namespaces: flags.namespaces(&config.default_namespace),
+        operator_namespace: flags.own_namespace(&config.default_namespace),
+        default_image: flags.default_image(),
+    };
+    info!(version = env!("CARGO_PKG_VERSION"), namespaces = ?settings.namespaces, "starting");
+    let client = kube::Client::try_from(config)?;
+
+    let mut lease =
+        flags.leader_elect.then(|| Lease::new(client.clone(), &settings.operator_namespace));
+    let leadership = lease.as_ref().map_or_else(Leadership::unconditional, Lease::leadership);
+    let metrics = Arc::new(Metrics::default());
+    let controller = Controller::start(client, settings, leadership, metrics.clone());
+    endpoints::serve(&flags, controller.readiness(), metrics).await?;
+
+    let synced = controller.synced();
+    let campaign = async {
+        // A leader that cannot see the cluster would only keep a working one out.
+        synced.await;
+        match &mut lease {
+            Some(lease) => lease.campaign().await,
+            None => std::future::pending().await,
+        }
+    };
+    tokio::select! {
+        () = controller.run() => anyhow::bail!("the watches ended"),
+        () = campaign => {}
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    if let Some(lease) = lease {
+        lease.release().await;
+    }
+    info!("stopped");
+    Ok(())
+}

@@ -1,0 +1,203 @@
+//! Lays a desired object over a live one.
+//!
+//! Server-side apply would not do: it never removes a field that another manager also lists, and
+//! after a restore or an adoption another manager lists them all. So the parts that are ours are
+//! replaced whole, and an annotation remembers which metadata keys are ours.
+
+use std::collections::BTreeMap;
+
+use dragonfly_api::{Problem, keys};
+use serde_json::{Map, Value, json};
+
+use super::{Desired, Kind, selector};
+
+const METADATA: [&str; 4] = [
+    "/metadata/labels",
+    "/metadata/annotations",
+    "/spec/template/metadata/labels",
+    "/spec/template/metadata/annotations",
+];
+
+fn owned_parts(kind: Kind) -> &'static [&'static str] {
+    match kind {
+        Kind::StatefulSet => &["/spec/replicas", "/spec/updateStrategy", "/spec/template/spec"],
+        Kind::Service => &["/spec/type", "/spec/ports", "/spec/selector"],
+        Kind::PodDisruptionBudget => {
+            &["/spec/selector", "/spec/minAvailable", "/spec/maxUnavailable"]
+        }
+        Kind::NetworkPolicy => &["/spec"],
+        Kind::ConfigMap => &["/data"],
+    }
+}
+
+/// The instance that objects are for.
+#[derive(Clone, Copy)]
+pub struct Owner<'a> {
+    pub name: &'a str,
+    pub uid: &'a str,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Claim {
+    Ours,
+    /// It was made for an instance of this name and lost its owner, as in a restore.
+    Orphan,
+    /// With whose it is.
+    Foreign(String),
+}
+
+fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+fn list<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
+    object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+fn entries(object: &Value, pointer: &str) -> Map<String, Value> {
+    object.pointer(pointer).and_then(Value::as_object).cloned().unwrap_or_default()
+}
+
+/// Sets or, with `None`, removes the value at `pointer`.
+fn put(object: &mut Value, pointer: &str, value: Option<Value>) {
+    let Some((parent, name)) = pointer.rsplit_once('/') else { return };
+    if value.is_some() && object.pointer(parent).is_none_or(Value::is_null) {
+        put(object, parent, Some(json!({})));
+    }
+    if let Some(fields) = object.pointer_mut(parent).and_then(Value::as_object_mut) {
+        match value {
+            Some(value) => fields.insert(name.into(), value),
+            None => fields.remove(name),
+        };
+    }
+}
+
+fn put_entry(object: &mut Value, pointer: &str, key: &str, value: Option<Value>) {
+    let mut map = entries(object, pointer);
+    map.remove(key);
+    map.extend(value.map(|value| (key.to_owned(), value)));
+    put(object, pointer, Some(map.into()));
+}
+
+impl Owner<'_> {
+    pub fn claim(&self, live: &Value) -> Claim {
+        let owners = list(live, "/metadata/ownerReferences");
+        if owners.iter().any(|owner| text(owner, "/uid") == self.uid) {
+            return Claim::Ours;
+        }
+        if let Some(other) = owners.iter().find(|owner| {
+            owner.get("controller") == Some(&json!(true)) || text(owner, "/kind") == "Dragonfly"
+        }) {
+            return Claim::Foreign(format!("{} {}", text(other, "/kind"), text(other, "/name")));
+        }
+        let labels = entries(live, "/metadata/labels");
+        let has = |key: &str, value: &str| labels.get(key).and_then(Value::as_str) == Some(value);
+        match has(keys::INSTANCE, self.name)
+            || selector(self.name).iter().all(|(key, value)| has(key, value))
+        {
+            true => Claim::Orphan,
+            false => Claim::Foreign("something other than this instance".into()),
+        }
+    }
+
+    /// Gives the object its owner, and the label by which it is watched.
+    pub fn adopt(&self, live: &Value) -> Value {
+        let mut object = live.clone();
+        let mut owners = list(live, "/metadata/ownerReferences").to_vec();
+        owners.retain(|owner| text(owner, "/uid") != self.uid);
+        owners.push(json!({
+            "apiVersion": "dragonflydb.io/v1alpha1", "kind": "Dragonfly", "name": self.name, "uid": self.uid,
+            "controller": true, "blockOwnerDeletion": true,
+        }));
+        put(&mut object, "/metadata/ownerReferences", Some(owners.into()));
+        put_entry(&mut object, "/metadata/labels", keys::INSTANCE, Some(self.name.into()));
+        object
+    }
+
+    /// What to send to the API server, to create the object or to replace `live`.
+    pub fn merge(&self, desired: &Desired, live: Option<&Value>) -> Value {
+        let mut object = self.adopt(live.unwrap_or(&desired.body));
+        for part in owned_parts(desired.kind) {
+            put(&mut object, part, desired.body.pointer(part).cloned());
+        }
+        if let (Kind::Service, Some(live)) = (desired.kind, live) {
+            let pin = entries(live, "/spec/selector").remove(keys::POD_NAME);
+            put_entry(&mut object, "/spec/selector", keys::POD_NAME, pin);
+        }
+        let remembered = entries(&object, "/metadata/annotations").remove(keys::MANAGED_KEYS);
+        let before: BTreeMap<String, Vec<String>> = remembered
+            .and_then(|keys| serde_json::from_str(keys.as_str()?).ok())
+            .unwrap_or_default();
+        let mut now = BTreeMap::new();
+        for pointer in
+            METADATA.into_iter().filter(|pointer| desired.body.pointer(pointer).is_some())
+        {
+            let (mut map, wanted) = (entries(&object, pointer), entries(&desired.body, pointer));
+            map.retain(|key, _| !before.get(pointer).is_some_and(|ours| ours.contains(key)));
+            now.insert(pointer, wanted.keys().cloned().collect::<Vec<_>>());
+            map.extend(wanted);
+            put(&mut object, pointer, Some(map.into()));
+        }
+        put_entry(
+            &mut object,
+            "/metadata/annotations",
+            keys::MANAGED_KEYS,
+            Some(json!(now).to_string().into()),
+        );
+        object
+    }
+
+    /// The parts of `live` that are ours to keep right. While they stay as the API server last
+    /// returned them, defaults and admission changes included, there is nothing to write.
+    pub fn footprint(&self, desired: &Desired, live: &Value) -> Value {
+        let mut live = live.clone();
+        if desired.kind == Kind::Service {
+            put_entry(&mut live, "/spec/selector", keys::POD_NAME, None);
+        }
+        let parts: Vec<_> =
+            owned_parts(desired.kind).iter().map(|part| live.pointer(part)).collect();
+        let metadata = METADATA.map(|pointer| {
+            let mut map = entries(&live, pointer);
+            map.retain(|key, _| {
+                desired.body.pointer(pointer).is_some_and(|wanted| wanted.get(key).is_some())
+            });
+            map
+        });
+        json!([parts, metadata, self.claim(&live) == Claim::Ours])
+    }
+}
+
+pub fn starts_in_order(stateful_set: &Value) -> bool {
+    text(stateful_set, "/spec/podManagementPolicy") != "Parallel"
+}
+
+/// A StatefulSet's claim templates are immutable. Their storage class is not compared, as a restore
+/// may have mapped it.
+pub fn claim_change(desired: &Desired, live: &Value) -> Option<Problem> {
+    let size = |object, volume: &str| {
+        let claim = list(object, "/spec/volumeClaimTemplates")
+            .iter()
+            .find(|claim| text(claim, "/metadata/name") == volume)?;
+        Some(bytes(text(claim, "/spec/resources/requests/storage")))
+    };
+    [(super::pod::SNAPSHOT_VOLUME, "snapshot"), (super::pod::TIERING_VOLUME, "tiering")]
+        .into_iter()
+        .find(|(volume, _)| size(&desired.body, volume) != size(live, volume))
+        .map(|(_, field)| Problem {
+            reason: "ImmutableField",
+            field: format!("spec.{field}.persistentVolumeClaimSpec"),
+            cure: "a claim cannot be added, removed or resized on a running instance; put the field back as it was".into(),
+        })
+}
+
+/// The API server respells quantities: `1024Mi` comes back as `1Gi`.
+fn bytes(quantity: &str) -> Option<u64> {
+    let number = quantity.trim_end_matches(char::is_alphabetic);
+    let suffix = quantity.strip_prefix(number)?;
+    let base: f64 = if suffix.ends_with('i') { 1024.0 } else { 1000.0 };
+    let power = (-1..)
+        .zip(["m", "", "K", "M", "G", "T", "P", "E"])
+        .find(|(_, unit)| *unit == suffix.trim_end_matches('i').replace('k', "K"))?
+        .0;
+    Some((number.parse::<f64>().ok()? * base.powi(power)).round() as u64)
+}

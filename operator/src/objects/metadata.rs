@@ -1,0 +1,54 @@
+//! Labels and annotations.
+
+use std::collections::BTreeMap;
+
+use dragonfly_api::{DragonflySpec, Metadata, keys};
+use serde_json::{Value, json};
+
+use super::{Blueprint, DEFAULT_VERSION};
+
+type Map = BTreeMap<String, String>;
+
+fn map<const N: usize>(pairs: [(&str, &str); N]) -> Map {
+    pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
+}
+
+pub fn selector(name: &str) -> Map {
+    map([(keys::APP, name), (keys::NAME, "dragonfly"), (keys::PART_OF, "dragonfly")])
+}
+
+/// For an owned object. No selector reads these, so the user's win over the standard ones.
+pub(super) fn owned(blueprint: Blueprint, name: &str, extra: Metadata) -> Value {
+    let mut labels = selector(blueprint.name);
+    labels.extend(map([
+        ("app.kubernetes.io/component", "dragonfly"),
+        ("app.kubernetes.io/instance", blueprint.name),
+        ("app.kubernetes.io/managed-by", "dragonfly-operator"),
+        ("app.kubernetes.io/version", DEFAULT_VERSION),
+    ]));
+    let mut annotations = Map::new();
+    for user in [blueprint.spec.owned_objects_metadata.clone().unwrap_or_default(), extra] {
+        labels.extend(user.labels);
+        annotations.extend(user.annotations);
+    }
+    labels.insert(keys::INSTANCE.into(), blueprint.name.into());
+    annotations.remove(keys::RECORD);
+    json!({"name": name, "labels": labels, "annotations": annotations})
+}
+
+/// What the user asked for on the pods.
+pub(super) fn for_pods(spec: &DragonflySpec) -> Metadata {
+    let mut metadata =
+        Metadata { labels: spec.labels.clone(), annotations: spec.annotations.clone() };
+    let newer = spec.pod_metadata.clone().unwrap_or_default();
+    metadata.labels.extend(newer.labels);
+    metadata.annotations.extend(newer.annotations);
+    metadata
+}
+
+/// The user's pod labels that would change what the selectors match, and so are not carried.
+pub fn ignored_labels(name: &str, spec: &DragonflySpec) -> Vec<String> {
+    let labels = for_pods(spec).labels;
+    let differs = |(key, value): &(String, String)| labels.get(key).is_some_and(|own| own != value);
+    selector(name).into_iter().filter(differs).map(|(key, _)| key).collect()
+}

@@ -1,0 +1,113 @@
+//! Spec in, Kubernetes objects out. Names, selectors, ports and arguments are the Go operator's.
+
+pub mod arguments;
+mod guards;
+pub mod merge;
+mod metadata;
+pub mod pod;
+mod probes;
+pub mod references;
+mod service;
+mod stateful_set;
+#[cfg(test)]
+mod tests;
+
+use dragonfly_api::DragonflySpec;
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::{ConfigMap, Service};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::api::ApiResource;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+pub use metadata::{ignored_labels, selector};
+pub use stateful_set::stateful_set;
+
+/// The release that the Go operator's v1.6.1 runs by default, and names in its `version` label.
+pub const DEFAULT_VERSION: &str = "v1.39.0";
+pub const DEFAULT_IMAGE: &str = "docker.dragonflydb.io/dragonflydb/dragonfly:v1.39.0";
+
+/// What the objects are made from.
+#[derive(Clone, Copy)]
+pub struct Blueprint<'a> {
+    pub name: &'a str,
+    pub spec: &'a DragonflySpec,
+    pub default_image: &'a str,
+    /// The NetworkPolicy admits the operator's pods from here.
+    pub operator_namespace: &'a str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Service,
+    ConfigMap,
+    NetworkPolicy,
+    PodDisruptionBudget,
+    StatefulSet,
+}
+
+impl Kind {
+    pub const ALL: [Self; 5] = [
+        Self::Service,
+        Self::ConfigMap,
+        Self::NetworkPolicy,
+        Self::PodDisruptionBudget,
+        Self::StatefulSet,
+    ];
+
+    pub fn resource(self) -> ApiResource {
+        match self {
+            Self::Service => ApiResource::erase::<Service>(&()),
+            Self::ConfigMap => ApiResource::erase::<ConfigMap>(&()),
+            Self::NetworkPolicy => ApiResource::erase::<NetworkPolicy>(&()),
+            Self::PodDisruptionBudget => ApiResource::erase::<PodDisruptionBudget>(&()),
+            Self::StatefulSet => ApiResource::erase::<StatefulSet>(&()),
+        }
+    }
+}
+
+/// An object as the spec asks for it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Desired {
+    pub kind: Kind,
+    pub name: String,
+    pub body: Value,
+}
+
+impl Desired {
+    fn new(kind: Kind, name: &str, mut body: Value) -> Self {
+        drop_unset(&mut body);
+        Self { kind, name: name.into(), body }
+    }
+}
+
+/// Everything but the StatefulSet, which needs values from Secrets and ConfigMaps as well.
+pub fn supporting(blueprint: Blueprint) -> Vec<Desired> {
+    let mut objects = vec![service::service(blueprint)];
+    objects.extend(probes::config_maps(blueprint));
+    objects.extend(guards::network_policy(blueprint));
+    objects.extend(guards::disruption_budget(blueprint));
+    objects
+}
+
+/// Lets builders write an optional field as it is.
+fn drop_unset(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| {
+                !field.is_null() && field.as_array().is_none_or(|list| !list.is_empty())
+            });
+            fields.values_mut().for_each(drop_unset);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_unset),
+        _ => {}
+    }
+}
+
+/// Stable across releases: keys are sorted here, whatever order `serde_json` keeps them in.
+pub fn digest(value: &Value) -> String {
+    let mut sorted = value.clone();
+    sorted.sort_all_objects();
+    Sha256::digest(sorted.to_string()).iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+}

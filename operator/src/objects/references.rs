@@ -1,0 +1,82 @@
+//! The keys of Secrets and ConfigMaps that a pod cannot start without.
+
+use dragonfly_api::DragonflySpec;
+
+use super::pod::{ACL_VOLUME, CLIENT_CA_VOLUME, TLS_VOLUME, replaces_container};
+use super::probes;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Store {
+    Secret,
+    ConfigMap,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Reference {
+    pub field: String,
+    pub store: Store,
+    pub name: String,
+    pub key: String,
+    pub optional: bool,
+    /// The variable that takes its value, if one does.
+    pub variable: Option<String>,
+}
+
+pub fn of(spec: &DragonflySpec) -> Vec<Reference> {
+    let new = |field: &str, store, name: &str, key: &str| Reference {
+        field: field.into(),
+        store,
+        name: name.into(),
+        key: key.into(),
+        optional: false,
+        variable: None,
+    };
+    let generated = |volume: &str| !spec.additional_volumes.iter().any(|own| own.name == volume);
+    let auth = spec.authentication.clone().unwrap_or_default();
+    let mut all = Vec::new();
+    for (field, volume, selector) in [
+        ("spec.aclFromSecret", ACL_VOLUME, &spec.acl_from_secret),
+        ("spec.authentication.clientCaCertSecret", CLIENT_CA_VOLUME, &auth.client_ca_cert_secret),
+    ] {
+        all.extend(
+            selector
+                .iter()
+                .filter(|_| generated(volume))
+                .map(|key| new(field, Store::Secret, &key.name, &key.key)),
+        );
+    }
+    if let Some(secret) = spec.tls_secret_ref.as_ref().filter(|_| generated(TLS_VOLUME)) {
+        let name = secret.name.as_deref().unwrap_or_default();
+        all.extend(
+            ["tls.crt", "tls.key"].map(|key| new("spec.tlsSecretRef", Store::Secret, name, key)),
+        );
+    }
+    for probe in probes::all(spec).iter().filter(|probe| generated(&probe.volume())) {
+        all.extend(probe.custom.map(|name| new(probe.field, Store::ConfigMap, name, &probe.key())));
+    }
+    if replaces_container(spec) {
+        return all;
+    }
+    if let Some(key) = &auth.password_from_secret {
+        let password =
+            new("spec.authentication.passwordFromSecret", Store::Secret, &key.name, &key.key);
+        all.push(Reference { optional: key.optional == Some(true), ..password });
+    }
+    for variable in &spec.env {
+        let source = variable.value_from.clone().unwrap_or_default();
+        let secret =
+            source.secret_key_ref.map(|key| (Store::Secret, key.name, key.key, key.optional));
+        let config_map = source
+            .config_map_key_ref
+            .map(|key| (Store::ConfigMap, key.name, key.key, key.optional));
+        if let Some((store, name, key, optional)) = secret.or(config_map) {
+            let reference = new(&format!("spec.env[{}]", variable.name), store, &name, &key);
+            all.push(Reference {
+                optional: optional == Some(true),
+                variable: Some(variable.name.clone()),
+                ..reference
+            });
+        }
+    }
+    all
+}

@@ -1,0 +1,14 @@
+# Passes when the door is open and the data is loaded. It waits for that through one probe period,
+# so the pod turns Ready at once although the probe, which costs CPU, runs rarely.
+tries=50
+while [ "$tries" -gt 0 ]; do
+  reply=$(printf 'CONFIG GET maxclients\r\nPING\r\nQUIT\r\n' | nc -w 12 localhost 9999)
+  case $reply in
+    *maxclients??\$1??0*) ;;
+    *maxclients*+PONG*) exit 0 ;;
+  esac
+  tries=$((tries - 1))
+  sleep 0.2
+done
+echo "loading, or not yet opened by the operator"
+exit 1

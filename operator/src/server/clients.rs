@@ -1,0 +1,86 @@
+//! Reads `CLIENT LIST`.
+
+use std::time::Duration;
+
+use super::{ADMIN_PORT, CLIENT_NAME};
+
+/// Given to a connection before it sends `REPLICAOF`, so that any operator can see one hang.
+pub(super) const FOLLOW_NAME: &str = "dragonfly-operator-follow";
+
+pub(super) struct Client<'a>(&'a str);
+
+pub(super) fn parse(list: &str) -> impl Iterator<Item = Client<'_>> {
+    list.lines().filter(|line| line.starts_with("id=")).map(Client)
+}
+
+impl<'a> Client<'a> {
+    pub(super) fn field(&self, name: &str) -> &'a str {
+        self.0
+            .split(' ')
+            .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+            .unwrap_or_default()
+    }
+
+    fn is_on_admin_port(&self) -> bool {
+        self.field("laddr").rsplit(':').next().and_then(|port| port.parse().ok())
+            == Some(ADMIN_PORT)
+    }
+
+    /// A replica's link, as its master lists it.
+    pub(super) fn is_replica(&self) -> bool {
+        self.field("name").starts_with("repl_")
+    }
+
+    /// A client that came through the door: on the main port or the memcached one.
+    pub(super) fn is_behind_door(&self) -> bool {
+        let link_to_master =
+            self.field("flags").contains('M') && !self.field("repl-phase").is_empty();
+        !self.is_on_admin_port() && !link_to_master && !self.field("laddr").is_empty()
+    }
+
+    /// A client that went round the door. Cluster-aware ones do: a replica names the master's
+    /// admin port to them. Our probes and hooks, on loopback, are not meant.
+    pub(super) fn is_stranger_on_admin_port(&self) -> bool {
+        let from = self.field("addr");
+        let local =
+            from.starts_with("127.0.0.1:") || from.trim_start_matches('[').starts_with("::1");
+        self.is_on_admin_port()
+            && !local
+            && !self.is_replica()
+            && !self.field("name").starts_with(CLIENT_NAME)
+    }
+
+    pub(super) fn pending_follow(&self) -> Option<Duration> {
+        let pending = self.is_on_admin_port() && self.field("name") == FOLLOW_NAME;
+        pending.then(|| Duration::from_secs(self.field("age").parse().unwrap_or_default()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIST: &str = "\
+id=1 addr=10.0.0.9:5 laddr=10.0.0.1:6379 name=app age=0 phase=readsock
+id=2 addr=10.0.0.9:6 laddr=10.0.0.1:11211 name=2 age=0 phase=readsock
+id=3 addr=10.0.0.2:7 laddr=10.0.0.1:9999 name=repl_flow_1 age=9 phase=readsock
+id=4 addr=10.0.0.3:9999 laddr=10.0.0.1:59842 name= age=0 flags=M repl-phase=stable_sync
+id=5 addr=10.0.0.8:8 laddr=10.0.0.1:9999 name=dragonfly-operator-follow age=41 phase=process
+id=6 addr=10.0.0.9:9 laddr=10.0.0.1:9999 name=6 age=0 phase=readsock
+id=7 addr=127.0.0.1:9 laddr=127.0.0.1:9999 name=7 age=0 phase=readsock
+id=8 addr=10.0.0.9:4 laddr=10.0.0.1:6379 name=dragonfly-operator-follow age=99 phase=readsock
+";
+
+    fn ids(keep: impl Fn(&Client) -> bool) -> String {
+        parse(LIST).filter(keep).map(|client| client.field("id")).collect()
+    }
+
+    #[test]
+    fn tells_the_kinds_of_connection_apart() {
+        assert_eq!(ids(|client| client.is_behind_door()), "128");
+        assert_eq!(ids(|client| client.is_replica()), "3");
+        assert_eq!(ids(|client| client.is_stranger_on_admin_port()), "6");
+        assert_eq!(ids(|client| client.pending_follow() == Some(Duration::from_secs(41))), "5");
+        assert_eq!(ids(|client| client.pending_follow().is_some()), "5");
+    }
+}

@@ -1,0 +1,240 @@
+//! One connection to one process. A pass reads a report and sends its commands on the same
+//! connection, which is never reopened, so no command can reach a process that has restarted since.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, FromRedisValue, RedisConnectionInfo, RedisError, Value};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use super::clients::{self, FOLLOW_NAME};
+use super::info::Info;
+use super::{ADMIN_PORT, CLIENT_NAME, OLDEST_VERSION, Version};
+use crate::election::{Role, Server};
+
+const DEADLINE: Duration = Duration::from_secs(2);
+/// A `REPLICAOF` that finds no host takes 20 s to fail.
+const FOLLOW_DEADLINE: Duration = Duration::from_secs(25);
+/// Writes are paused meanwhile.
+const CATCH_UP_DEADLINE: Duration = Duration::from_secs(1);
+/// Before this release, `INFO` hides a replica's offset whenever its link is down.
+const SHOWS_OFFSET_UNLINKED: Version = Version(1, 37, 0);
+/// Before this release, a replica's own offsets are 0 until its full sync has ended.
+const OFFSETS_SURVIVE_FLUSH: Version = Version(1, 35, 0);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("no process listens on the admin port")]
+    Refused,
+    #[error("no reply in time, so the command may or may not have run")]
+    TimedOut,
+    #[error("the reply has no readable {0}")]
+    Unreadable(&'static str),
+    #[error("the successor did not reach the master's offset within {CATCH_UP_DEADLINE:?}")]
+    Lagging,
+    #[error(transparent)]
+    Connect(std::io::Error),
+    #[error(transparent)]
+    Command(#[from] RedisError),
+}
+
+impl Error {
+    /// The server replied, but not as it should.
+    pub fn is_answer(&self) -> bool {
+        matches!(self, Self::Unreadable(_))
+            || matches!(self, Self::Command(error) if error.code().is_some())
+    }
+}
+
+/// The user's values for the settings that the operator holds back while a pod may not serve.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Door {
+    pub max_clients: u32,
+    pub partial_sync: bool,
+}
+
+#[derive(Clone)]
+pub struct Session(MultiplexedConnection);
+
+impl Session {
+    pub async fn open(ip: IpAddr) -> Result<Self, Error> {
+        let connect = timeout(DEADLINE, TcpStream::connect(SocketAddr::new(ip, ADMIN_PORT)));
+        let stream =
+            connect.await.map_err(|_| Error::TimedOut)?.map_err(|error| match error.kind() {
+                std::io::ErrorKind::ConnectionRefused => Error::Refused,
+                _ => Error::Connect(error),
+            })?;
+        stream.set_nodelay(true).map_err(Error::Connect)?;
+        let settings = RedisConnectionInfo::default().set_skip_set_lib_name();
+        let config = AsyncConnectionConfig::new().set_response_timeout(None);
+        let (connection, driver) =
+            MultiplexedConnection::new_with_config(&settings, stream, config).await?;
+        tokio::spawn(driver);
+        let session = Self(connection);
+        session.run(&["CLIENT", "SETNAME", CLIENT_NAME]).await?;
+        Ok(session)
+    }
+
+    async fn ask_within<T: FromRedisValue>(
+        &self,
+        deadline: Duration,
+        words: &[&str],
+    ) -> Result<T, Error> {
+        let mut command = redis::Cmd::new();
+        command.arg(words);
+        Ok(timeout(deadline, command.query_async(&mut self.0.clone()))
+            .await
+            .map_err(|_| Error::TimedOut)??)
+    }
+
+    async fn ask<T: FromRedisValue>(&self, words: &[&str]) -> Result<T, Error> {
+        self.ask_within(DEADLINE, words).await
+    }
+
+    async fn run(&self, words: &[&str]) -> Result<(), Error> {
+        self.ask::<Value>(words).await.map(drop)
+    }
+
+    async fn setting(&self, name: &str) -> Result<String, Error> {
+        let pair: Vec<String> = self.ask(&["CONFIG", "GET", name]).await?;
+        Ok(pair.into_iter().nth(1).unwrap_or_default())
+    }
+
+    pub async fn version(&self) -> Result<Option<Version>, Error> {
+        Ok(Info::parse(&self.ask::<String>(&["INFO", "server"]).await?).version())
+    }
+
+    pub async fn read(&self, version: Option<Version>) -> Result<Server, Error> {
+        let predates = |release| version.is_some_and(|version| version < release);
+        // Old servers take one section at a time. The keys come after `loading`, so that a load
+        // which ends in between does not pass for a small, complete copy.
+        let mut text = String::new();
+        for section in ["persistence", "replication", "keyspace"] {
+            text += &self.ask::<String>(&["INFO", section]).await?;
+            text.push('\n');
+        }
+        let info = Info::parse(&text);
+        let (role, loading) = (info.role()?, info.is_loading()?);
+        let open = self.setting("maxclients").await? != "0";
+        let offset = match role {
+            _ if loading => None,
+            Role::Master { .. } => self.master_offset().await.ok(),
+            Role::Replica { linked, .. }
+                if predates(if linked { OLDEST_VERSION } else { SHOWS_OFFSET_UNLINKED }) =>
+            {
+                // Where the numbers cannot show a flush, the door does: it is shut for a resync.
+                let provable = open || predates(OFFSETS_SURVIVE_FLUSH);
+                self.hidden_offset().await?.filter(|_| provable)
+            }
+            Role::Replica { .. } => info.replica_offset()?,
+        };
+        // The list is long only on a serving master, where nothing in it matters.
+        let serving = open && matches!(role, Role::Master { .. });
+        let list = if serving { String::new() } else { self.ask(&["CLIENT", "LIST"]).await? };
+        let keys = info.count("keys")?;
+        Ok(Server {
+            replid: info.require("master_replid")?.into(),
+            role,
+            offset,
+            loading,
+            keys,
+            lasting_keys: keys.saturating_sub(info.count("expires")?),
+            open,
+            has_clients: clients::parse(&list).any(|client| client.is_behind_door()),
+            saves_on_schedule: !self.setting("snapshot_cron").await?.is_empty(),
+            pending_follow: clients::parse(&list)
+                .filter_map(|client| client.pending_follow())
+                .max(),
+        })
+    }
+
+    async fn master_offset(&self) -> Result<u64, Error> {
+        Ok(self.ask::<Vec<u64>>(&["DFLY", "REPLICAOFFSET"]).await?.iter().sum())
+    }
+
+    async fn hidden_offset(&self) -> Result<Option<u64>, Error> {
+        let (_sync_id, shards): (String, Vec<u64>) =
+            self.ask(&["DEBUG", "REPLICA", "OFFSET"]).await?;
+        Ok((!shards.is_empty() && !shards.contains(&0)).then(|| shards.iter().sum()))
+    }
+
+    pub async fn open_door(&self, door: Door) -> Result<(), Error> {
+        self.run(&["CONFIG", "SET", "replica_partial_sync", &door.partial_sync.to_string()])
+            .await?;
+        self.run(&["CONFIG", "SET", "maxclients", &door.max_clients.to_string()]).await
+    }
+
+    pub async fn fence(&self) -> Result<(), Error> {
+        self.run(&["CONFIG", "SET", "maxclients", "0"]).await?;
+        let close_all = async {
+            loop {
+                let list: String = self.ask(&["CLIENT", "LIST"]).await?;
+                for stranger in
+                    clients::parse(&list).filter(|client| client.is_stranger_on_admin_port())
+                {
+                    self.run(&["CLIENT", "KILL", "ID", stranger.field("id")]).await?;
+                }
+                let behind_door = clients::parse(&list).filter(|client| client.is_behind_door());
+                let addresses: BTreeSet<_> =
+                    behind_door.map(|client| client.field("laddr")).collect();
+                if addresses.is_empty() {
+                    return Ok(());
+                }
+                for address in addresses {
+                    self.run(&["CLIENT", "KILL", "LADDR", address]).await?;
+                }
+                sleep(Duration::from_millis(1)).await;
+            }
+        };
+        timeout(DEADLINE, close_all).await.map_err(|_| Error::TimedOut)?
+    }
+
+    /// Waits until this replica has all that the fenced `master` acknowledged.
+    pub async fn catch_up(&self, master: &Self) -> Result<(), Error> {
+        let wait = async {
+            let target = master.master_offset().await?;
+            loop {
+                let text: String = self.ask(&["INFO", "replication"]).await?;
+                if Info::parse(&text).replica_offset()?.is_some_and(|offset| offset >= target) {
+                    return Ok(());
+                }
+                sleep(Duration::from_millis(2)).await;
+            }
+        };
+        timeout(CATCH_UP_DEADLINE, wait).await.map_err(|_| Error::Lagging)?
+    }
+
+    pub async fn promote(&self) -> Result<(), Error> {
+        self.run(&["REPLICAOF", "NO", "ONE"]).await
+    }
+
+    pub async fn prepare_to_follow(&self) -> Result<(), Error> {
+        self.run(&["CLIENT", "SETNAME", FOLLOW_NAME]).await?;
+        self.fence().await?;
+        // A sibling that is ahead of the new master would get a partial sync, and diverge silently.
+        self.run(&["CONFIG", "SET", "replica_partial_sync", "false"]).await?;
+        // Demoting a master empties the replicas that are still attached to it.
+        let list: String = self.ask(&["CLIENT", "LIST"]).await?;
+        for replica in clients::parse(&list).filter(|client| client.is_replica()) {
+            self.run(&["CLIENT", "KILL", "ID", replica.field("id")]).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn follow(&self, master: IpAddr) -> Result<(), Error> {
+        let words = ["REPLICAOF", &master.to_string(), &ADMIN_PORT.to_string()];
+        let outcome = self.ask_within::<Value>(FOLLOW_DEADLINE, &words).await;
+        if !matches!(outcome, Err(Error::TimedOut)) {
+            self.run(&["CLIENT", "SETNAME", CLIENT_NAME]).await?;
+        }
+        outcome.map(drop)
+    }
+
+    /// An empty `cron` stops the scheduled snapshots.
+    pub async fn schedule(&self, cron: &str) -> Result<(), Error> {
+        self.run(&["CONFIG", "SET", "snapshot_cron", cron]).await
+    }
+}

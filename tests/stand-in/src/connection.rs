@@ -1,0 +1,146 @@
+//! The two ports: the door, TLS, the password, and passing commands on to Valkey.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, copy_bidirectional};
+use tokio::net::TcpListener;
+use tokio::task::AbortHandle;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use crate::flags::Flags;
+use crate::{Server, commands, replication, resp};
+
+pub struct Client {
+    pub address: SocketAddr,
+    pub local: SocketAddr,
+    pub admin: bool,
+    pub name: String,
+    pub since: Instant,
+    pub heard: Instant,
+    pub task: AbortHandle,
+}
+
+pub fn tls(flags: &Flags) -> Result<Option<TlsAcceptor>> {
+    if !flags.is_on("tls") {
+        return Ok(None);
+    }
+    let chain =
+        CertificateDer::pem_file_iter(flags.get("tls_cert_file").context("no certificate")?)?;
+    let key = PrivateKeyDer::from_pem_file(flags.get("tls_key_file").context("no key")?)?;
+    #[expect(deprecated, reason = "every way to choose ring is, and aws-lc needs a C build")]
+    let config = ServerConfig::builder()
+        .with_no_client_auth()
+        .with_single_cert(chain.collect::<Result<_, _>>()?, key)?;
+    Ok(Some(Arc::new(config).into()))
+}
+
+pub async fn accept(
+    server: Arc<Server>,
+    listener: TcpListener,
+    admin: bool,
+    tls: Option<TlsAcceptor>,
+) -> Result<()> {
+    loop {
+        let (stream, address) = listener.accept().await?;
+        let local = stream.local_addr()?;
+        stream.set_nodelay(true).ok();
+        let mut state = server.state();
+        let limit = state
+            .settings
+            .get("maxclients")
+            .and_then(|limit| limit.parse().ok())
+            .unwrap_or(usize::MAX);
+        if !admin && state.clients.values().filter(|client| !client.admin).count() >= limit {
+            tokio::spawn(async move {
+                { stream }.write_all(b"-ERR max number of clients reached\r\n").await
+            });
+            continue;
+        }
+        state.last_client_id += 1;
+        let (id, server, tls) = (state.last_client_id, server.clone(), tls.clone());
+        let task = tokio::spawn(async move {
+            let serving = async {
+                match tls {
+                    Some(tls) => serve(&server, id, tls.accept(stream).await?, admin).await,
+                    None => serve(&server, id, stream, admin).await,
+                }
+            };
+            serving.await.ok();
+            server.state().clients.remove(&id);
+        });
+        let now = Instant::now();
+        state.clients.insert(
+            id,
+            Client {
+                address,
+                local,
+                admin,
+                name: id.to_string(),
+                since: now,
+                heard: now,
+                task: task.abort_handle(),
+            },
+        );
+    }
+}
+
+async fn serve(
+    server: &Arc<Server>,
+    id: u64,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    admin: bool,
+) -> Result<()> {
+    let (mut client, mut valkey) = (BufReader::new(stream), server.valkey.connect().await?);
+    let mut password = server.flags.password().filter(|_| !admin);
+    loop {
+        let words = resp::read_request(&mut client).await?;
+        server.state().clients.entry(id).and_modify(|client| client.heard = Instant::now());
+        let text: Vec<_> =
+            words.iter().map(|word| String::from_utf8_lossy(word).into_owned()).collect();
+        let Some(name) = text.first().map(|name| name.to_uppercase()) else { continue };
+        let reply = match name.as_str() {
+            "QUIT" => return Ok(client.write_all(b"+OK\r\n").await?),
+            "AUTH" if !admin && text.last().map(String::as_str) == server.flags.password() => {
+                password = None;
+                resp::simple("+OK")
+            }
+            "AUTH" => {
+                resp::simple("-WRONGPASS invalid username-password pair or user is disabled.")
+            }
+            _ if password.is_some() => resp::simple("-NOAUTH Authentication required."),
+            "GET" if text.last().is_some_and(|word| word.starts_with("HTTP/")) => {
+                let loading = server.valkey.ask(&["PING"]).await?.starts_with(b"-LOADING");
+                let status = if loading { "503 Service Unavailable" } else { "200 OK" };
+                client
+                    .write_all(
+                        format!(
+                            "HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+                        )
+                        .as_bytes(),
+                    )
+                    .await?;
+                return Ok(tokio::io::copy(&mut client, &mut tokio::io::sink()).await.map(drop)?);
+            }
+            replication::LINK => return replication::feed(server, id, client, valkey).await,
+            "SUBSCRIBE" | "PSUBSCRIBE" => {
+                valkey.write_all(&resp::array(&words)).await?;
+                return Ok(copy_bidirectional(&mut client, &mut valkey).await.map(drop)?);
+            }
+            _ => match commands::answer(server, id, &text).await? {
+                Some(reply) => reply,
+                None => {
+                    valkey.write_all(&resp::array(&words)).await?;
+                    resp::read_reply(&mut valkey).await?
+                }
+            },
+        };
+        client.write_all(&reply).await?;
+        client.flush().await?;
+    }
+}

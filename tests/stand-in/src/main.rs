@@ -1,0 +1,90 @@
+//! A stand-in for Dragonfly: real Valkey behind Dragonfly's flags, ports and replication commands.
+//!
+//! It exists to test the Kubernetes wiring, and the contract suite holds it to the real server's
+//! answers. It has none of Dragonfly's data traps, and no ACL file, cron, S3 or memcached.
+
+mod commands;
+mod connection;
+mod flags;
+mod replication;
+mod resp;
+mod valkey;
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result, bail};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use connection::Client;
+use flags::Flags;
+use replication::Upstream;
+use valkey::Valkey;
+
+struct Server {
+    flags: Flags,
+    valkey: Valkey,
+    /// Drawn once for the process, unlike Valkey's.
+    replid: String,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    settings: BTreeMap<String, String>,
+    clients: BTreeMap<u64, Client>,
+    last_client_id: u64,
+    upstream: Option<Upstream>,
+}
+
+impl Server {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let flags = Flags::read()?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let (valkey, mut process) = Valkey::start(&flags).await?;
+    let replid = valkey.info("server").await?.remove("run_id").context("Valkey has no run_id")?;
+    let live = [("maxclients", "64000"), ("snapshot_cron", ""), ("replica_partial_sync", "true")];
+    let settings =
+        live.map(|(name, default)| (name.into(), flags.get(name).unwrap_or(default).into())).into();
+    let server = Arc::new(Server {
+        flags,
+        valkey,
+        replid,
+        state: Mutex::new(State { settings, ..State::default() }),
+    });
+
+    let host: IpAddr = server.flags.get("bind").unwrap_or("0.0.0.0").parse()?;
+    for (port, admin) in
+        [(Some(server.flags.port()), false), (server.flags.get("admin_port"), true)]
+    {
+        let Some(port) = port else { continue };
+        let listener = TcpListener::bind(SocketAddr::new(host, port.parse()?)).await?;
+        let tls = if admin { None } else { connection::tls(&server.flags)? };
+        tokio::spawn(connection::accept(server.clone(), listener, admin, tls));
+    }
+    eprintln!("the Dragonfly stand-in is listening");
+    tokio::select! {
+        status = process.wait() => bail!("Valkey ended: {status:?}"),
+        _ = terminate.recv() => {}
+    }
+    // It ends without a reply.
+    server
+        .valkey
+        .ask(&[
+            "SHUTDOWN",
+            if server.flags.snapshot().is_some() { "SAVE" } else { "NOSAVE" },
+            "NOW",
+        ])
+        .await
+        .ok();
+    process.wait().await?;
+    Ok(())
+}
