@@ -44,7 +44,7 @@ unit *filter: build
 # Check formatting, Rust, shell and the chart
 lint:
     cargo fmt --all --check
-    cargo clippy --locked --workspace --all-targets -- -D warnings
+    cargo clippy --locked --workspace --all-targets --test e2e -- -D warnings
     shellcheck --external-sources --source-path SCRIPTDIR dev .ci/run {{ lab }} tests/lab/images tests/lab/*.sh
     shellcheck --shell sh operator/src/objects/scripts/*.sh
     helm lint --strict --quiet --kube-version 1.34.0 charts/dragonfly-operator

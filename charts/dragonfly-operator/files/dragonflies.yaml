@@ -3363,6 +3363,13 @@ spec:
                   The operator's record of who is master. It is written before each change of
                   master.
                 properties:
+                  behind:
+                    description: >-
+                      The UIDs of the pods whose copy was falling behind when the master was last
+                      seen.
+                    items:
+                      type: string
+                    type: array
                   epoch:
                     default: 0
                     description: Rises with each change of master, begun or called off.
@@ -3406,11 +3413,6 @@ spec:
                     - name
                     - uid
                     type: object
-                  synced:
-                    description: The UIDs of the replicas that were synced when the master was last seen.
-                    items:
-                      type: string
-                    type: array
                 type: object
             type: object
         title: Dragonfly

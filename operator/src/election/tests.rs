@@ -1,1 +1,367 @@
+//! Decisions for situations that are worth naming. The simulation covers their combinations.
 
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use dragonfly_api::{PodId, Record};
+
+use super::*;
+
+const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+fn id(ordinal: u8) -> PodId {
+    PodId { name: format!("df-{ordinal}"), uid: format!("uid-{ordinal}") }
+}
+
+fn ip(ordinal: u8) -> Option<IpAddr> {
+    Some(Ipv4Addr::new(10, 0, 0, ordinal).into())
+}
+
+/// A process that has just started, and loaded this many keys.
+fn started(replid: &str, keys: u64) -> Server {
+    Server {
+        replid: replid.into(),
+        role: Role::Master { online: Vec::new() },
+        offset: Some(0),
+        loading: false,
+        keys,
+        lasting_keys: keys,
+        open: false,
+        has_clients: false,
+        saves_on_schedule: false,
+        pending_follow: None,
+    }
+}
+
+fn replica(of: u8, replid: &str, offset: u64) -> Server {
+    Server {
+        role: Role::Replica { of: ip(of), linked: true },
+        offset: Some(offset),
+        open: true,
+        ..started(replid, 10)
+    }
+}
+
+struct Case {
+    seen: Observed,
+    timers: Timers,
+    now: Duration,
+}
+
+impl Case {
+    /// Three pods that have just started, with no record and no labels.
+    fn cold(keys: [u64; 3]) -> Self {
+        let member = |(ordinal, keys): (u8, u64)| Member {
+            id: id(ordinal),
+            ordinal: ordinal.into(),
+            ip: ip(ordinal),
+            terminating: false,
+            ready: false,
+            has_door: true,
+            storage: Storage::Own,
+            marks: Marks::default(),
+            report: Report::Answered(started(&format!("new-{ordinal}"), keys)),
+        };
+        let routes = vec![Route { pin: Some(String::new()), record: Record::default() }];
+        let seen = Observed {
+            name: "df".into(),
+            wanted: 3,
+            members: (0..).zip(keys).map(member).collect(),
+            routes,
+            ..Default::default()
+        };
+        Self { seen, timers: Timers::default(), now: Duration::ZERO }
+    }
+
+    /// Pod 0 is the master, with the id `a`, and the others are synced.
+    fn settled() -> Self {
+        let mut case = Self::cold([0; 3]);
+        let record = Record {
+            epoch: 1,
+            master: Some(id(0)),
+            lineage: vec!["a".into()],
+            ..Record::default()
+        };
+        case.seen.routes = vec![Route { pin: Some("df-0".into()), record: record.clone() }];
+        case.seen.record = record;
+        for member in &mut case.seen.members {
+            member.ready = true;
+            member.marks = Marks { role: Some(Label::Replica), master_ip: ip(0), gate: None };
+            member.report = Report::Answered(replica(0, "a", 50));
+        }
+        case.pod(0).marks.role = Some(Label::Master);
+        case.server(0).role = Role::Master { online: vec![ip(1), ip(2)] };
+        case
+    }
+
+    fn pod(&mut self, ordinal: usize) -> &mut Member {
+        &mut self.seen.members[ordinal]
+    }
+
+    fn server(&mut self, ordinal: usize) -> &mut Server {
+        let Report::Answered(server) = &mut self.pod(ordinal).report else {
+            panic!("pod {ordinal} does not answer")
+        };
+        server
+    }
+
+    fn after(&mut self, time: Duration) -> Plan {
+        self.now += time;
+        self.timers.advance(self.now, &self.seen);
+        decide(&self.seen, &self.timers)
+    }
+
+    fn plan(&mut self) -> Plan {
+        self.after(Duration::ZERO)
+    }
+
+    /// Takes over the record that the next plan writes, as if it had been carried out.
+    fn commit(&mut self) {
+        for step in self.plan().steps {
+            match step {
+                Step::Record(record, _) => self.seen.record = record,
+                Step::Route(pod, record) => {
+                    self.seen.routes = vec![Route { pin: Some(pod.name), record }]
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Each step's kind, with the ordinal of its pod.
+fn outline(steps: &[Step]) -> String {
+    let word = |step: &Step| {
+        let text = format!("{step:?}");
+        let kind = text.split(['(', ' ']).next().unwrap();
+        let ordinal =
+            text.split("df-").nth(1).filter(|_| kind != "Record").map_or("", |rest| &rest[..1]);
+        format!("{kind}{ordinal}")
+    };
+    steps.iter().map(word).collect::<Vec<_>>().join(" ")
+}
+
+fn master(plan: &Plan) -> &str {
+    match &plan.verdict {
+        Verdict::Master { pod, .. } | Verdict::Promoting(pod) => &pod.name,
+        Verdict::Waiting(wait) => panic!("it waits: {wait:?}"),
+    }
+}
+
+fn waits(plan: Plan) -> Wait {
+    assert!(plan.is_idle(), "{plan:?}");
+    let Verdict::Waiting(wait) = plan.verdict else { panic!("{:?}", plan.verdict) };
+    wait
+}
+
+#[test]
+fn a_settled_instance_needs_nothing() {
+    let mut case = Case::settled();
+    assert!(case.plan().is_idle() && case.after(secs(3600)).is_idle());
+}
+
+#[test]
+fn a_cold_start_records_before_it_opens_and_routes() {
+    let plan = Case::cold([0; 3]).plan();
+    assert_eq!(outline(&plan.steps), "Record Open0 Mark0 Route0");
+    assert_eq!(outline(&plan.repairs), "Follow1 Mark1 Follow2 Mark2");
+}
+
+#[test]
+fn a_cold_start_prefers_data_to_a_stale_record_and_label() {
+    let mut case = Case::cold([0, 0, 5]);
+    case.pod(0).marks.role = Some(Label::Master);
+    case.seen.record = Record {
+        epoch: 7,
+        master: Some(PodId { uid: "gone".into(), ..id(0) }),
+        ..Record::default()
+    };
+    assert_eq!(master(&case.plan()), "df-2");
+    // Among pods with data, the last master's snapshot is the newest, even if smaller.
+    case.server(0).keys = 1;
+    assert_eq!(master(&case.plan()), "df-0");
+}
+
+#[test]
+fn a_cold_start_waits_for_a_load_however_long_it_takes() {
+    let mut case = Case::cold([0; 3]);
+    case.server(2).loading = true;
+    case.plan();
+    assert_eq!(waits(case.after(secs(3600))), Wait::Loading(vec!["df-2".into()]));
+}
+
+#[test]
+fn a_pod_that_never_starts_is_given_up_but_its_data_is_not() {
+    let mut case = Case::cold([0; 3]);
+    case.pod(2).report = Report::Down;
+    assert_eq!(waits(case.plan()), Wait::Absent(vec!["df-2".into()]));
+    assert_eq!(master(&case.after(secs(120))), "df-0");
+    case.commit();
+    case.server(0).open = true;
+    case.pod(2).report = Report::Answered(started("late", 9));
+    assert_eq!(master(&case.plan()), "df-2");
+
+    // Once the empty master has taken writes, neither copy is overwritten until a person says so.
+    case.server(0).keys = 1;
+    let plan = case.plan();
+    assert!(
+        matches!(&plan.verdict, Verdict::Master { pod, held_aside, .. } if *pod == id(0) && *held_aside == ["df-2"])
+    );
+    assert!(!outline(&plan.repairs).contains("Follow2"));
+    case.seen.elect = Some("df-2@1".into());
+    assert_eq!(outline(&case.plan().steps), "Record Fence0 Open2 Mark2 Route2");
+    case.seen.elect = Some("df-0@1".into());
+    assert!(!outline(&case.plan().repairs).contains("Fence0"));
+    case.commit();
+    assert_eq!(case.seen.record.passed_over, [""; 0]);
+}
+
+#[test]
+fn pods_with_no_storage_are_not_waited_for() {
+    let mut case = Case::cold([0; 3]);
+    case.seen.members.iter_mut().for_each(|member| member.storage = Storage::None);
+    case.pod(0).report = Report::Down;
+    assert_eq!(master(&case.plan()), "df-1");
+}
+
+#[test]
+fn a_dead_master_is_replaced_at_once_by_the_furthest_replica() {
+    for fate in [Report::Down, Report::Answered(started("restarted", 99))] {
+        let mut case = Case::settled();
+        case.pod(0).report = fate;
+        case.server(2).offset = Some(51);
+        assert_eq!(outline(&case.plan().steps), "Record Promote2 Mark2 Route2");
+    }
+}
+
+#[test]
+fn a_fragment_is_promoted_only_by_a_person() {
+    let mut case = Case::settled();
+    case.pod(0).report = Report::Answered(started("restarted", 0));
+    (case.server(1).offset, case.server(1).keys) = (None, 1000);
+    assert_eq!(master(&case.plan()), "df-2");
+    case.server(2).offset = None;
+    assert_eq!(waits(case.plan()), Wait::OnlyFragments(vec!["df-1".into(), "df-2".into()]));
+    case.seen.elect = Some("df-1@0".into());
+    waits(case.plan());
+    case.seen.elect = Some("df-1@1".into());
+    assert_eq!(master(&case.plan()), "df-1");
+}
+
+#[test]
+fn an_emptied_data_set_beats_an_old_snapshot() {
+    let mut case = Case::settled();
+    case.pod(0).report = Report::Answered(started("restarted", 500));
+    (case.server(1).keys, case.server(2).keys) = (0, 0);
+    assert_eq!(master(&case.plan()), "df-1");
+}
+
+#[test]
+fn a_master_that_does_not_answer_gets_its_time() {
+    for (early, late) in [
+        (Report::Silent(secs(1)), Report::Silent(secs(2))),
+        (Report::Busy(secs(14)), Report::Busy(secs(15))),
+    ] {
+        let mut case = Case::settled();
+        case.pod(0).report = early;
+        assert_eq!(waits(case.plan()), Wait::Unanswered("df-0".into()));
+        case.pod(0).report = late;
+        assert_eq!(master(&case.plan()), "df-1");
+        case.commit();
+        *case.server(1) = Server { open: true, ..started("b", 10) };
+        assert!(outline(&case.plan().steps).starts_with("Evict0 Record"));
+    }
+}
+
+#[test]
+fn a_master_that_still_feeds_a_replica_is_not_dead() {
+    let mut case = Case::settled();
+    case.plan();
+    case.pod(0).report = Report::Silent(secs(60));
+    case.server(2).offset = Some(51);
+    waits(case.after(secs(1)));
+    assert_eq!(master(&case.after(secs(1))), "df-2");
+}
+
+#[test]
+fn replicas_known_to_be_behind_do_not_replace_a_master_that_may_return() {
+    let mut case = Case::settled();
+    case.server(0).role = Role::Master { online: Vec::new() };
+    case.commit();
+    case.pod(0).report = Report::Silent(secs(60));
+    assert_eq!(waits(case.plan()), Wait::OnlyOlderCopies("df-0".into()));
+    case.pod(0).report = Report::Down;
+    assert_eq!(master(&case.plan()), "df-1");
+}
+
+#[test]
+fn a_promoted_successor_is_finished_but_a_restarted_one_is_not() {
+    let mut case = Case::settled();
+    case.seen.record = Record { epoch: 2, successor: Some(id(1)), ..case.seen.record.clone() };
+    *case.server(1) = Server { open: true, ..started("b", 10) };
+    assert_eq!(outline(&case.plan().steps), "Record Fence0 Mark1 Route1");
+    case.server(1).open = false;
+    assert_eq!(master(&case.plan()), "df-0");
+}
+
+#[test]
+fn a_follower_does_not_bring_back_a_thawed_master() {
+    let mut case = Case::settled();
+    case.seen.record = Record::default();
+    case.seen.routes = vec![Route { pin: Some("df-1".into()), record: Record::default() }];
+    *case.server(1) = Server { open: true, ..started("b", 10) };
+    assert_eq!(outline(&case.plan().steps), "Record Fence0 Mark1 Route1");
+}
+
+#[test]
+fn a_service_with_no_pin_is_pinned_before_a_second_pod_is_labelled() {
+    let mut case = Case::settled();
+    case.seen.routes = vec![Route::default()];
+    case.pod(0).report = Report::Down;
+    assert_eq!(outline(&case.plan().steps), "Record Promote1 Route1 Mark1");
+}
+
+#[test]
+fn the_last_spare_copy_is_flushed_last() {
+    let mut case = Case::settled();
+    case.pod(0).report = Report::Down;
+    case.commit();
+    *case.server(1) = Server { open: true, ..started("b", 10) };
+    case.commit();
+    assert!(!outline(&case.plan().repairs).contains("Follow"));
+    case.pod(0).report = Report::Answered(started("restarted", 0));
+    assert_eq!(outline(&case.plan().repairs), "Follow0 Mark0 Mark2");
+    *case.server(0) = replica(1, "b", 50);
+    case.server(1).role = Role::Master { online: vec![ip(0)] };
+    assert!(outline(&case.plan().repairs).contains("Follow2"));
+}
+
+#[test]
+fn a_terminating_master_is_fenced_and_caught_up_with() {
+    let mut case = Case::settled();
+    case.plan();
+    case.pod(0).terminating = true;
+    case.pod(1).terminating = true;
+    assert!(case.after(secs(5)).is_idle());
+    assert_eq!(outline(&case.after(secs(2)).steps), "Record Fence0 CatchUp0 Promote2 Mark2 Route2");
+}
+
+#[test]
+fn a_master_with_no_door_that_came_back_empty_is_not_kept() {
+    let mut case = Case::settled();
+    case.seen.members.iter_mut().for_each(|member| member.has_door = false);
+    case.pod(0).report = Report::Answered(Server { open: true, ..started("restarted", 0) });
+    assert_eq!(outline(&case.plan().steps), "Record Fence0 Promote1 Mark1 Route1");
+}
+
+#[test]
+fn a_replica_that_differs_or_hangs_is_healed() {
+    let mut case = Case::settled();
+    case.server(1).lasting_keys = 0;
+    case.pod(2).report = Report::Busy(secs(29));
+    assert_eq!(outline(&case.plan().repairs), "");
+    case.pod(2).report = Report::Busy(secs(39));
+    assert_eq!(outline(&case.after(secs(10)).repairs), "Follow1 Evict2");
+}

@@ -1,1 +1,51 @@
+//! What the end-to-end tests and the demo share: the lab's cluster, used as a person would use it.
 
+pub mod cluster;
+pub mod instance;
+pub mod server;
+pub mod velero;
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use tokio::time::{Instant, sleep, timeout};
+
+/// Far longer than anything should take. Deadlines end a hung test; they do not measure speed.
+pub const DEADLINE: Duration = Duration::from_secs(90);
+
+/// Polls until `check` passes, and otherwise fails with its last error.
+pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let started = Instant::now();
+    loop {
+        match timeout(DEADLINE, check()).await.unwrap_or_else(|_| Err(anyhow!("no answer"))) {
+            Ok(value) => return Ok(value),
+            Err(error) if started.elapsed() > DEADLINE => {
+                return Err(error.context(format!("gave up waiting until {what}")));
+            }
+            Err(_) => sleep(Duration::from_millis(50)).await,
+        }
+    }
+}
+
+/// Fails as soon as `check` does, for things that must not happen.
+pub async fn throughout(
+    period: Duration,
+    mut check: impl AsyncFnMut() -> Result<()>,
+) -> Result<()> {
+    let started = Instant::now();
+    while started.elapsed() < period {
+        check().await?;
+        sleep(Duration::from_millis(200)).await;
+    }
+    Ok(())
+}
+
+/// Prints past the test runner's capture.
+pub fn announce(line: impl std::fmt::Display) {
+    std::io::Write::write_all(&mut std::io::stderr(), format!("{line}\n").as_bytes()).ok();
+}
+
+/// A path in the repository.
+pub fn repository(path: &str) -> String {
+    format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"))
+}

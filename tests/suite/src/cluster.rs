@@ -1,0 +1,250 @@
+//! The lab's cluster. Changes go through kubectl and Helm; polling uses the API, which is cheaper.
+
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, ListParams};
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use crate::{eventually, repository};
+
+pub const OPERATOR_NAMESPACE: &str = "dragonfly-system";
+pub const LEASE: &str = "31079dea.dragonflydb.io";
+
+/// Runs a program to its end, and gives its output.
+pub async fn run(program: &str, args: &[&str], input: &str) -> Result<String> {
+    let mut command = Command::new(program);
+    let mut child = command
+        .args(args)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()?;
+    // A program that fails early may not read it.
+    child.stdin.take().context("no input pipe")?.write_all(input.as_bytes()).await.ok();
+    let output = child.wait_with_output().await?;
+    ensure!(
+        output.status.success(),
+        "{program} {}: {}",
+        args.first().unwrap_or(&""),
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+fn words(line: &str) -> Vec<&str> {
+    line.split_whitespace().collect()
+}
+
+pub async fn lab(line: &str) -> Result<String> {
+    run(&repository("tests/lab/lab"), &words(line), "").await
+}
+
+pub fn lab_state(path: &str) -> Result<PathBuf> {
+    let dir = std::env::var("LAB_DIR").context("this runs in the lab: use ./dev")?;
+    Ok([&dir, "state", path].iter().collect())
+}
+
+/// "the stand-in", or the path of the real server.
+pub fn server_in_use() -> Result<String> {
+    Ok(std::fs::read_to_string(lab_state("server")?)?.trim().into())
+}
+
+pub fn runs_real_server() -> Result<bool> {
+    Ok(server_in_use()? != "the stand-in")
+}
+
+#[derive(Clone)]
+pub struct Namespace {
+    pub name: String,
+    client: kube::Client,
+}
+
+impl Namespace {
+    pub async fn existing(name: &str) -> Result<Self> {
+        // Never some other cluster that the caller happens to be logged in to.
+        let config = kube::config::Kubeconfig::read_from(lab_state("pki/admin.conf")?)?;
+        ensure!(
+            std::env::var_os("KUBECONFIG").map(PathBuf::from) == Some(lab_state("pki/admin.conf")?),
+            "this runs in the lab: use ./dev"
+        );
+        Ok(Self { name: name.into(), client: config.try_into()? })
+    }
+
+    /// With a suffix, so that a test can run again on the same cluster.
+    pub async fn create(stem: &str) -> Result<Self> {
+        let manifest = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": format!("{stem}-")}});
+        let name = run(
+            "kubectl",
+            &words("create -f - -o jsonpath={.metadata.name}"),
+            &manifest.to_string(),
+        )
+        .await?;
+        let namespace = Self::existing(&name).await?;
+        eventually("pods can be created", async || {
+            namespace.get("ServiceAccount", "default").await
+        })
+        .await?;
+        Ok(namespace)
+    }
+
+    /// `line` is split at spaces.
+    pub async fn kubectl(&self, line: &str) -> Result<String> {
+        self.kubectl_with(&words(line), "").await
+    }
+
+    pub async fn kubectl_with(&self, args: &[&str], input: &str) -> Result<String> {
+        let namespace = format!("--namespace={}", self.name);
+        run("kubectl", &[&args[..1], &[&namespace], &args[1..]].concat(), input).await
+    }
+
+    pub async fn apply(&self, manifest: impl ToString) -> Result<()> {
+        self.kubectl_with(&words("apply -f -"), &manifest.to_string()).await.map(drop)
+    }
+
+    /// `target` is a kind and name, with any flags.
+    pub async fn patch(&self, target: &str, patch: Value) -> Result<()> {
+        let patch = patch.to_string();
+        self.kubectl_with(
+            &[words("patch --type=merge"), words(target), vec!["-p", &patch]].concat(),
+            "",
+        )
+        .await
+        .map(drop)
+    }
+
+    fn api(&self, kind: &str) -> (Api<DynamicObject>, ApiResource) {
+        let (group, version) = match kind {
+            "Dragonfly" => ("dragonflydb.io", "v1alpha1"),
+            "StatefulSet" | "ControllerRevision" | "Deployment" => ("apps", "v1"),
+            "PodDisruptionBudget" => ("policy", "v1"),
+            "NetworkPolicy" => ("networking.k8s.io", "v1"),
+            "EndpointSlice" => ("discovery.k8s.io", "v1"),
+            "Lease" => ("coordination.k8s.io", "v1"),
+            _ => ("", "v1"),
+        };
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        (Api::namespaced_with(self.client.clone(), &self.name, &resource), resource)
+    }
+
+    pub async fn find(&self, kind: &str, name: &str) -> Result<Option<Value>> {
+        Ok(self.api(kind).0.get_opt(name).await?.map(|object| json!(object)))
+    }
+
+    pub async fn get(&self, kind: &str, name: &str) -> Result<Value> {
+        self.find(kind, name).await?.with_context(|| format!("no {kind} {name}"))
+    }
+
+    pub async fn list(&self, kind: &str, labels: &str) -> Result<Vec<Value>> {
+        let (api, resource) = self.api(kind);
+        let mut objects: Vec<_> = api
+            .list(&ListParams::default().labels(labels))
+            .await?
+            .into_iter()
+            .map(|object| json!(object))
+            .collect();
+        for object in &mut objects {
+            (object["apiVersion"], object["kind"]) = (json!(resource.api_version), json!(kind));
+        }
+        Ok(objects)
+    }
+
+    /// Waits until the value at `pointer` is `wanted`. Null stands for none, or for no object.
+    pub async fn await_value(
+        &self,
+        kind: &str,
+        name: &str,
+        pointer: &str,
+        wanted: Value,
+    ) -> Result<()> {
+        eventually(&format!("{pointer} of {kind} {name} is {wanted}"), async || {
+            let object = self.find(kind, name).await?.unwrap_or_default();
+            let found = object.pointer(pointer).unwrap_or(&Value::Null);
+            ensure!(*found == wanted, "it is {found}");
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn await_gone(&self, kind: &str, name: &str) -> Result<()> {
+        self.await_value(kind, name, "/metadata/name", Value::Null).await
+    }
+
+    /// The operator's requests to change something here, from the API server's audit log.
+    pub fn operator_writes(&self) -> Result<Vec<String>> {
+        let log = std::fs::read_to_string(lab_state("control/log/audit.log")?)?;
+        let here = format!("/namespaces/{}/", self.name);
+        let entries = log
+            .lines()
+            .filter(|line| line.contains(&here))
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        Ok(entries.map(|entry| format!("{} {}", entry["verb"], entry["requestURI"])).collect())
+    }
+}
+
+pub fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().into()
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The operator's Helm release.
+pub struct Operator(pub Namespace);
+
+impl Operator {
+    pub async fn installed() -> Result<Self> {
+        Namespace::existing(OPERATOR_NAMESPACE).await.map(Self)
+    }
+
+    /// Sets the chart's defaults, then `flags`, and waits until only the new pods are left.
+    pub async fn configure(&self, flags: &str) -> Result<()> {
+        let chart = repository("charts/dragonfly-operator");
+        let upgrade = [
+            "upgrade",
+            "dragonfly-operator",
+            &chart,
+            "--namespace",
+            OPERATOR_NAMESPACE,
+            "--reset-values",
+            "--force-conflicts",
+        ];
+        run("helm", &[&upgrade[..], &words(flags)].concat(), "").await?;
+        eventually("the operator's pods are as configured", async || {
+            let deployment = self.0.get("Deployment", "dragonfly-operator").await?;
+            let (status, wanted) =
+                (&deployment["status"], deployment["spec"]["replicas"].as_u64().unwrap_or(0));
+            ensure!(status["observedGeneration"] == deployment["metadata"]["generation"]);
+            ensure!(
+                ["updatedReplicas", "readyReplicas"]
+                    .iter()
+                    .all(|count| status[count].as_u64().unwrap_or(0) == wanted)
+            );
+            ensure!(self.0.list("Pod", "").await?.len() as u64 == wanted);
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn stop(&self) -> Result<()> {
+        self.configure("--set replicaCount=0").await
+    }
+
+    pub async fn start(&self) -> Result<()> {
+        self.configure("").await
+    }
+
+    /// The pod that holds the Lease.
+    pub async fn leader(&self) -> Result<Value> {
+        eventually("an operator leads", async || {
+            let holder = text(&self.0.get("Lease", LEASE).await?["spec"]["holderIdentity"]);
+            self.0.get("Pod", holder.split_once('_').context("nobody holds the Lease")?.0).await
+        })
+        .await
+    }
+}

@@ -1,0 +1,291 @@
+//! One Dragonfly, seen from outside.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use dragonfly_api::DragonflyStatus;
+use serde_json::{Value, json};
+
+use crate::cluster::{Namespace, items, lab, run, text};
+use crate::eventually;
+use crate::server::Connection;
+
+#[derive(Clone)]
+pub struct Instance {
+    pub namespace: Namespace,
+    pub name: String,
+}
+
+/// A resource whose servers are small enough for the lab, unless `spec` says otherwise.
+pub fn manifest(name: &str, mut spec: Value) -> Value {
+    if spec["args"].is_null() {
+        spec["args"] = json!(["--proactor_threads=1", "--maxmemory=300mb", "--dbfilename=dump"]);
+    }
+    json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "Dragonfly", "metadata": {"name": name}, "spec": spec})
+}
+
+pub fn claim() -> Value {
+    json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}})
+}
+
+impl Instance {
+    pub fn named(namespace: &Namespace, name: &str) -> Self {
+        Self { namespace: namespace.clone(), name: name.into() }
+    }
+
+    pub async fn create(namespace: &Namespace, name: &str, spec: Value) -> Result<Self> {
+        namespace.apply(manifest(name, spec)).await?;
+        Ok(Self::named(namespace, name))
+    }
+
+    /// An instance named `cache` that is whole, and has `key:0` to `key:99` on every pod.
+    pub async fn with_keys(namespace: &Namespace, spec: Value) -> Result<Self> {
+        let instance = Self::create(namespace, "cache", spec).await?;
+        instance.whole().await?;
+        instance.write_everywhere(0..100).await?;
+        Ok(instance)
+    }
+
+    pub async fn edit(&self, spec: Value) -> Result<()> {
+        self.namespace.patch(&format!("dragonfly {}", self.name), json!({"spec": spec})).await
+    }
+
+    /// `null` wipes it.
+    pub async fn overwrite_status(&self, status: Value) -> Result<()> {
+        let patch = json!([{"op": "add", "path": "/status", "value": status}]).to_string();
+        self.namespace
+            .kubectl_with(
+                &[
+                    "patch",
+                    "dragonfly",
+                    &self.name,
+                    "--subresource=status",
+                    "--type=json",
+                    "-p",
+                    &patch,
+                ],
+                "",
+            )
+            .await
+            .map(drop)
+    }
+
+    pub async fn object(&self) -> Result<Value> {
+        self.namespace.get("Dragonfly", &self.name).await
+    }
+
+    /// Fails unless it is about the current spec.
+    pub async fn status(&self) -> Result<DragonflyStatus> {
+        let object = self.object().await?;
+        ensure!(
+            object["status"]["observedGeneration"] == object["metadata"]["generation"],
+            "the status is not current"
+        );
+        Ok(serde_json::from_value(object["status"].clone())?)
+    }
+
+    pub async fn master(&self) -> Result<String> {
+        self.status().await?.master.context("there is no master")
+    }
+
+    pub async fn replicas(&self) -> Result<Vec<String>> {
+        let status = self.status().await?;
+        Ok(status
+            .pods
+            .into_iter()
+            .map(|pod| pod.name)
+            .filter(|name| Some(name) != status.master.as_ref())
+            .collect())
+    }
+
+    /// Waits for a condition with this reason, and gives its message.
+    pub async fn await_reason(&self, type_: &str, reason: &str) -> Result<String> {
+        eventually(&format!("{type_} has the reason {reason}"), async || {
+            let status = self.status().await?;
+            let condition = status.condition(type_).context("there is no such condition")?;
+            ensure!(
+                condition.reason == reason,
+                "it has {}: {}",
+                condition.reason,
+                condition.message
+            );
+            Ok(condition.message.clone())
+        })
+        .await
+    }
+
+    /// The messages of its events with this reason.
+    pub async fn events(&self, reason: &str) -> Result<Vec<String>> {
+        let all = self.namespace.list("Event", "").await?;
+        let ours = all.iter().filter(|event| {
+            event["involvedObject"]["kind"] == "Dragonfly"
+                && event["involvedObject"]["name"] == *self.name
+        });
+        Ok(ours
+            .filter(|event| event["reason"] == reason)
+            .map(|event| text(&event["message"]))
+            .collect())
+    }
+
+    pub async fn await_event(&self, reason: &str) -> Result<String> {
+        eventually(&format!("there is a {reason} event"), async || {
+            self.events(reason).await?.pop().context("none yet")
+        })
+        .await
+    }
+
+    pub async fn pods(&self) -> Result<Vec<Value>> {
+        self.namespace.list("Pod", &format!("app={}", self.name)).await
+    }
+
+    async fn service_name(&self) -> Result<String> {
+        Ok(self.object().await?["spec"]["serviceSpec"]["name"]
+            .as_str()
+            .unwrap_or(&self.name)
+            .into())
+    }
+
+    /// The pods that the Service sends clients to.
+    pub async fn endpoints(&self) -> Result<Vec<String>> {
+        let slices = self
+            .namespace
+            .list(
+                "EndpointSlice",
+                &format!("kubernetes.io/service-name={}", self.service_name().await?),
+            )
+            .await?;
+        let endpoints = slices.iter().flat_map(|slice| items(&slice["endpoints"]));
+        Ok(endpoints
+            .filter(|endpoint| endpoint["conditions"]["serving"] == true)
+            .map(|endpoint| text(&endpoint["targetRef"]["name"]))
+            .collect())
+    }
+
+    pub async fn cluster_ip(&self) -> Result<String> {
+        Ok(text(
+            &self.namespace.get("Service", &self.service_name().await?).await?["spec"]["clusterIP"],
+        ))
+    }
+
+    /// Through the Service.
+    pub async fn connect(&self) -> Result<Connection> {
+        Connection::open(&self.cluster_ip().await?, 6379).await
+    }
+
+    pub async fn ip(&self, pod: &str) -> Result<String> {
+        self.namespace.get("Pod", pod).await?["status"]["podIP"]
+            .as_str()
+            .map(String::from)
+            .context("the pod has no address")
+    }
+
+    /// The number of the pod's node.
+    pub async fn node(&self, pod: &str) -> Result<String> {
+        Ok(text(&self.namespace.get("Pod", pod).await?["spec"]["nodeName"]).replace("node-", ""))
+    }
+
+    pub async fn admin(&self, pod: &str) -> Result<Connection> {
+        Connection::open(&self.ip(pod).await?, 9999).await
+    }
+
+    /// Waits until the status says Ready, and the servers, labels and endpoints bear it out. Gives
+    /// the master.
+    pub async fn whole(&self) -> Result<String> {
+        eventually(&format!("{} is whole", self.name), async || {
+            let status = self.status().await?;
+            let ready = status.condition("Ready").context("there are no conditions")?;
+            ensure!(
+                ready.status == "True" && status.phase.as_deref() == Some("Ready"),
+                "{}: {}",
+                ready.reason,
+                ready.message
+            );
+            let master = status.master.context("there is no master")?;
+            let replid =
+                self.admin(&master).await?.info("replication").await?.remove("master_replid");
+            let pods = self.pods().await?;
+            ensure!(pods.len() == status.pods.len(), "the status lists other pods");
+            for pod in pods {
+                let name = text(&pod["metadata"]["name"]);
+                let (label, role) =
+                    if name == master { ("master", "master") } else { ("replica", "slave") };
+                ensure!(
+                    pod["metadata"]["labels"]["role"] == label
+                        && pod["metadata"]["deletionTimestamp"].is_null(),
+                    "{name} is not labelled {label}"
+                );
+                let admin = self.admin(&name).await?;
+                let info = admin.info("replication").await?;
+                ensure!(
+                    info["role"] == role && info.get("master_replid") == replid.as_ref(),
+                    "{name} is not a {label}"
+                );
+                ensure!(name == master || info["master_link_status"] == "up", "{name} has no link");
+                ensure!(admin.setting("maxclients").await? != "0", "{name} is shut");
+            }
+            ensure!(
+                self.endpoints().await? == [master.clone()],
+                "the Service does not lead to {master} alone"
+            );
+            Ok(master)
+        })
+        .await
+    }
+
+    /// Writes numbered keys through the Service, and waits until every pod has them.
+    pub async fn write_everywhere(&self, numbers: Range<u64>) -> Result<()> {
+        eventually("the Service takes writes", async || {
+            self.connect().await?.write_keys(numbers.clone()).await
+        })
+        .await?;
+        self.await_keys(numbers).await
+    }
+
+    pub async fn await_keys(&self, numbers: Range<u64>) -> Result<()> {
+        for pod in self.pods().await? {
+            let name = text(&pod["metadata"]["name"]);
+            eventually(&format!("{name} has the keys"), async || {
+                self.admin(&name).await?.check_keys(numbers.clone()).await
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// The id of the pod's server process, which the lab started.
+    pub async fn process(&self, pod: &str) -> Result<String> {
+        let uid = text(&self.namespace.get("Pod", pod).await?["metadata"]["uid"]);
+        Ok(lab(&format!("pid {uid} dragonfly")).await?.trim().into())
+    }
+
+    pub async fn signal(&self, pod: &str, name: &str) -> Result<()> {
+        signal(&self.process(pod).await?, name).await
+    }
+
+    /// Waits until another pod than `old` is the master, and gives it.
+    pub async fn await_successor(&self, old: &str) -> Result<String> {
+        eventually(&format!("{old} is replaced"), async || {
+            let master = self.master().await?;
+            ensure!(
+                master != old && self.endpoints().await? == [master.clone()],
+                "{master} is the master"
+            );
+            Ok(master)
+        })
+        .await
+    }
+
+    /// Kills the master's process, and checks that a replica takes over with these keys.
+    pub async fn survive_a_crash(&self, numbers: Range<u64>) -> Result<()> {
+        let old = self.whole().await?;
+        self.signal(&old, "KILL").await?;
+        let new = self.await_successor(&old).await?;
+        self.admin(&new).await?.check_keys(numbers.clone()).await?;
+        ensure!(self.whole().await? == new, "the master changed again");
+        self.await_keys(numbers).await
+    }
+}
+
+pub async fn signal(pid: &str, name: &str) -> Result<()> {
+    run("sh", &["-c", r#"kill -s "$0" -- "$1""#, name, pid], "").await.map(drop)
+}

@@ -1,0 +1,76 @@
+//! A client for Dragonfly.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, FromRedisValue};
+
+/// It never reconnects, so it shows whether a connection survived.
+#[derive(Clone)]
+pub struct Connection(MultiplexedConnection);
+
+impl Connection {
+    pub async fn open(host: &str, port: u16) -> Result<Self> {
+        let config =
+            AsyncConnectionConfig::new().set_response_timeout(Some(Duration::from_secs(30)));
+        let client = redis::Client::open((host, port))?;
+        Ok(Self(client.get_multiplexed_async_connection_with_config(&config).await?))
+    }
+
+    pub async fn call<T: FromRedisValue>(&self, words: &[&str]) -> Result<T> {
+        Ok(redis::Cmd::new().arg(words).query_async(&mut self.0.clone()).await?)
+    }
+
+    /// `line` is split at spaces.
+    pub async fn ask<T: FromRedisValue>(&self, line: &str) -> Result<T> {
+        self.call(&line.split(' ').collect::<Vec<_>>()).await
+    }
+
+    pub async fn run(&self, line: &str) -> Result<()> {
+        self.ask::<redis::Value>(line).await.map(drop)
+    }
+
+    pub async fn info(&self, section: &str) -> Result<BTreeMap<String, String>> {
+        let text: String = self.call(&["INFO", section]).await?;
+        Ok(text
+            .lines()
+            .filter_map(|line| line.split_once(':'))
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect())
+    }
+
+    pub async fn setting(&self, name: &str) -> Result<String> {
+        Ok(self.call::<(String, String)>(&["CONFIG", "GET", name]).await?.1)
+    }
+
+    /// Sets `key:N` to N.
+    pub async fn write_keys(&self, numbers: Range<u64>) -> Result<()> {
+        let pairs: Vec<_> = numbers.map(|number| (format!("key:{number}"), number)).collect();
+        Ok(redis::cmd("MSET").arg(pairs).query_async(&mut self.0.clone()).await?)
+    }
+
+    /// How many of the numbered keys are missing or wrong.
+    pub async fn missing(&self, numbers: &[u64]) -> Result<usize> {
+        let mut missing = 0;
+        for numbers in numbers.chunks(1000) {
+            let keys: Vec<_> = numbers.iter().map(|number| format!("key:{number}")).collect();
+            let values: Vec<Option<u64>> =
+                redis::cmd("MGET").arg(keys).query_async(&mut self.0.clone()).await?;
+            missing += numbers
+                .iter()
+                .zip(values)
+                .filter(|(number, value)| *value != Some(**number))
+                .count();
+        }
+        Ok(missing)
+    }
+
+    pub async fn check_keys(&self, numbers: Range<u64>) -> Result<()> {
+        let missing = self.missing(&numbers.clone().collect::<Vec<_>>()).await?;
+        ensure!(missing == 0, "{missing} of the keys {numbers:?} are missing");
+        Ok(())
+    }
+}

@@ -1,0 +1,371 @@
+//! The answers that Dragonfly v1.39.0 was recorded giving, as far as the operator depends on them.
+//! They are asked of the server that `DRAGONFLY_BIN` names, or else of the stand-in.
+
+use std::collections::BTreeMap;
+use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::Once;
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use dragonfly_suite::instance::signal;
+use dragonfly_suite::server::Connection;
+use dragonfly_suite::{announce, eventually, throughout};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+const HOST: &str = "127.0.0.1";
+
+/// Below the ephemeral range, so that no outgoing connection takes it before the server does.
+fn free_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(17_000);
+    std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed))
+        .find(|port| TcpListener::bind((HOST, *port)).is_ok())
+        .unwrap()
+}
+
+fn program() -> PathBuf {
+    static ANNOUNCED: Once = Once::new();
+    let real = std::env::var("DRAGONFLY_BIN").ok().filter(|path| !path.is_empty());
+    ANNOUNCED.call_once(|| {
+        announce(format!(
+            "contract suite: the server is {}",
+            real.as_deref().unwrap_or("the stand-in")
+        ))
+    });
+    real.map_or_else(
+        || PathBuf::from(env!("CARGO_BIN_EXE_demo")).with_file_name("dragonfly-stand-in"),
+        PathBuf::from,
+    )
+}
+
+struct Server {
+    command: Command,
+    process: Child,
+    dir: PathBuf,
+    port: u16,
+    admin_port: u16,
+}
+
+impl Server {
+    async fn start(env: &[(&str, &str)], args: &[&str]) -> Result<Self> {
+        let (port, admin_port) = (free_port(), free_port());
+        let dir = std::env::temp_dir().join(format!("contract-{}-{port}", std::process::id()));
+        std::fs::create_dir_all(&dir)?;
+        let mut command = Command::new(program());
+        command.args([
+            format!("--port={port}"),
+            format!("--admin_port={admin_port}"),
+            format!("--dir={}", dir.display()),
+        ]);
+        command.args([
+            "--bind=127.0.0.1",
+            "--admin_bind=127.0.0.1",
+            "--version_check=false",
+            "--logtostderr",
+            "--admin_nopass",
+        ]);
+        command.args([
+            "--proactor_threads=1",
+            "--maxmemory=512mb",
+            "--dbfilename=dump",
+            "--break_replication_on_master_restart=true",
+        ]);
+        command
+            .args(args)
+            .envs(env.iter().copied())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0);
+        let server = Self { process: command.spawn()?, command, dir, port, admin_port };
+        server.await_start().await?;
+        Ok(server)
+    }
+
+    async fn await_start(&self) -> Result<()> {
+        eventually("it answers", async || self.admin().await?.run("PING").await).await
+    }
+
+    async fn plain() -> Result<Self> {
+        Self::start(&[], &[]).await
+    }
+
+    /// A master with 100 keys, and a synced replica.
+    async fn pair() -> Result<(Self, Self)> {
+        let (master, replica) = (Self::plain().await?, Self::plain().await?);
+        master.admin().await?.write_keys(0..100).await?;
+        replica.follow(master.admin_port).await?;
+        replica.await_sync(&master).await?;
+        Ok((master, replica))
+    }
+
+    async fn admin(&self) -> Result<Connection> {
+        Connection::open(HOST, self.admin_port).await
+    }
+
+    async fn client(&self) -> Result<Connection> {
+        Connection::open(HOST, self.port).await
+    }
+
+    async fn replication(&self) -> Result<BTreeMap<String, String>> {
+        self.admin().await?.info("replication").await
+    }
+
+    async fn follow(&self, port: u16) -> Result<()> {
+        self.admin().await?.run(&format!("REPLICAOF {HOST} {port}")).await
+    }
+
+    async fn await_sync(&self, master: &Self) -> Result<()> {
+        eventually("the replica has the master's offset", async || {
+            let (offset,): (u64,) = master.admin().await?.ask("DFLY REPLICAOFFSET").await?;
+            ensure!(
+                self.replication().await?.get("slave_repl_offset") == Some(&offset.to_string())
+            );
+            ensure!(
+                master
+                    .replication()
+                    .await?
+                    .get("slave0")
+                    .is_some_and(|line| line.contains("state=online"))
+            );
+            Ok(())
+        })
+        .await
+    }
+
+    async fn await_link_down(&self) -> Result<BTreeMap<String, String>> {
+        eventually("the link is down", async || {
+            Some(self.replication().await?)
+                .filter(|info| info["master_link_status"] == "down")
+                .context("it is up")
+        })
+        .await
+    }
+
+    /// The stand-in is two processes.
+    fn kill(&mut self) {
+        if self.process.try_wait().is_ok_and(|ended| ended.is_none()) {
+            Command::new("sh")
+                .args(["-c", r#"kill -s KILL -- "-$0""#, &self.process.id().to_string()])
+                .status()
+                .ok();
+            self.process.wait().ok();
+        }
+    }
+
+    async fn restart(&mut self) -> Result<()> {
+        self.process = self.command.spawn()?;
+        self.await_start().await
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+        std::fs::remove_dir_all(&self.dir).ok();
+        std::fs::remove_dir_all(format!("/dev/shm/stand-in-{}", self.port)).ok();
+    }
+}
+
+/// Sends `request`, and reads until the server closes.
+async fn exchange(port: u16, request: &str) -> Result<String> {
+    let (mut stream, mut reply) = (TcpStream::connect((HOST, port)).await?, String::new());
+    stream.write_all(request.as_bytes()).await?;
+    stream.read_to_string(&mut reply).await?;
+    Ok(reply)
+}
+
+fn refusal<T>(outcome: Result<T>) -> String {
+    outcome.err().map(|error| error.to_string()).unwrap_or_default()
+}
+
+#[tokio::test]
+async fn a_fresh_process_is_an_empty_master() -> Result<()> {
+    let server = Server::plain().await?;
+    let (admin, info) = (server.admin().await?, server.replication().await?);
+    assert_eq!(info.keys().collect::<Vec<_>>(), ["connected_slaves", "master_replid", "role"]);
+    assert_eq!(
+        (&*info["role"], &*info["connected_slaves"], info["master_replid"].len()),
+        ("master", "0", 40)
+    );
+    assert_eq!(admin.info("server").await?["dragonfly_version"], "df-v1.39.0");
+    assert_eq!(admin.info("persistence").await?["loading"], "0");
+    assert_eq!(
+        exchange(server.admin_port, "ROLE\r\nQUIT\r\n").await?,
+        "*2\r\n$6\r\nmaster\r\n*0\r\n+OK\r\n"
+    );
+    admin.run("SET a 1 EX 100").await?;
+    assert!(admin.info("keyspace").await?["db0"].starts_with("keys=1,expires=1,"));
+    assert_eq!(admin.setting("snapshot_cron").await?, "");
+    admin.call::<()>(&["CONFIG", "SET", "snapshot_cron", "0 1 * * *"]).await?;
+    assert_ne!(admin.setting("snapshot_cron").await?, "");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_shut_door_turns_clients_away_but_not_the_admin_port() -> Result<()> {
+    let server = Server::start(&[("DFLY_maxclients", "0")], &[]).await?;
+    assert_eq!(exchange(server.port, "").await?, "-ERR max number of clients reached\r\n");
+    let probe = exchange(server.admin_port, "CONFIG GET maxclients\r\nPING\r\nQUIT\r\n").await?;
+    assert_eq!(probe, "*2\r\n$10\r\nmaxclients\r\n$1\r\n0\r\n+PONG\r\n+OK\r\n");
+    let replica = Server::start(&[], &["--maxclients=0"]).await?;
+    replica.follow(server.admin_port).await?;
+    replica.await_sync(&server).await?;
+    server.admin().await?.run("CONFIG SET maxclients 64000").await?;
+    server.client().await?.run("SET x 1").await
+}
+
+#[tokio::test]
+async fn an_argument_beats_a_variable() -> Result<()> {
+    let server = Server::start(&[("DFLY_maxclients", "0")], &["-maxclients", "7"]).await?;
+    assert_eq!(server.admin().await?.setting("maxclients").await?, "7");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_password_guards_only_the_main_port() -> Result<()> {
+    let server = Server::start(&[("DFLY_requirepass", "sesame")], &[]).await?;
+    let client = server.client().await?;
+    assert!(refusal(client.run("SET x 1").await).contains("NOAUTH"));
+    assert!(refusal(client.run("AUTH other").await).contains("WRONGPASS"));
+    client.run("AUTH sesame").await?;
+    client.run("SET x 1").await?;
+    server.admin().await?.run("SET y 1").await
+}
+
+#[tokio::test]
+async fn a_replica_shows_its_masters_id_and_offset() -> Result<()> {
+    let (master, replica) = Server::pair().await?;
+    let before = replica.replication().await?;
+    master.client().await?.write_keys(100..200).await?;
+    replica.await_sync(&master).await?;
+    let (ours, theirs) = (replica.replication().await?, master.replication().await?);
+    assert_ne!(ours["slave_repl_offset"], before["slave_repl_offset"]);
+    let fields = [
+        "role",
+        "master_host",
+        "master_port",
+        "master_link_status",
+        "master_sync_in_progress",
+        "master_replid",
+    ];
+    assert_eq!(
+        fields.map(|field| &*ours[field]),
+        ["slave", HOST, &master.admin_port.to_string(), "up", "0", &theirs["master_replid"]]
+    );
+    assert!(
+        theirs["slave0"].starts_with(&format!("ip={HOST},port={},state=online,lag=", replica.port))
+    );
+    let role: Vec<String> = replica.admin().await?.ask("ROLE").await?;
+    assert_eq!(role, ["slave", HOST, &master.admin_port.to_string(), "online"]);
+    let (_, (offset,)): (String, (u64,)) =
+        replica.admin().await?.ask("DEBUG REPLICA OFFSET").await?;
+    assert_eq!(offset.to_string(), ours["slave_repl_offset"]);
+    assert!(refusal(replica.client().await?.run("SET x 1").await).contains("read only replica"));
+    replica.client().await?.check_keys(0..200).await
+}
+
+#[tokio::test]
+async fn a_bad_target_changes_nothing() -> Result<()> {
+    let ((master, replica), lone) = (Server::pair().await?, Server::plain().await?);
+    lone.admin().await?.write_keys(500..550).await?;
+    for target in [free_port(), lone.admin_port, replica.admin_port] {
+        assert!(refusal(lone.follow(target).await).contains("replication cancelled"));
+    }
+    assert_eq!(lone.replication().await?["role"], "master");
+    lone.admin().await?.check_keys(500..550).await?;
+    assert!(replica.follow(free_port()).await.is_err());
+    replica.await_sync(&master).await
+}
+
+#[tokio::test]
+async fn following_flushes_and_a_promotion_brings_the_own_id_back() -> Result<()> {
+    let (master, other) = (Server::plain().await?, Server::plain().await?);
+    let id = other.replication().await?.remove("master_replid");
+    other.admin().await?.write_keys(0..10).await?;
+    other.follow(master.admin_port).await?;
+    other.await_sync(&master).await?;
+    assert_eq!(other.admin().await?.ask::<u64>("DBSIZE").await?, 0);
+    other.admin().await?.run("REPLICAOF NO ONE").await?;
+    assert_eq!(other.replication().await?.remove("master_replid"), id);
+    // The old master is not told.
+    master.client().await?.run("SET x 1").await
+}
+
+#[tokio::test]
+async fn a_replica_outlives_its_master_and_can_be_promoted() -> Result<()> {
+    let (mut master, replica) = Server::pair().await?;
+    let before = replica.replication().await?;
+    master.kill();
+    let after = replica.await_link_down().await?;
+    for field in ["master_replid", "slave_repl_offset", "master_sync_in_progress"] {
+        assert_eq!(after.get(field), before.get(field), "{field}");
+    }
+    replica.admin().await?.run("REPLICAOF NO ONE").await?;
+    replica.client().await?.write_keys(100..101).await?;
+    replica.client().await?.check_keys(0..101).await
+}
+
+#[tokio::test]
+async fn a_replica_breaks_off_from_a_restarted_master_until_told_again() -> Result<()> {
+    let (mut master, replica) = Server::pair().await?;
+    let id = master.replication().await?.remove("master_replid");
+    master.kill();
+    replica.await_link_down().await?;
+    master.restart().await?;
+    assert_ne!(master.replication().await?.remove("master_replid"), id);
+    throughout(Duration::from_secs(3), async || replica.admin().await?.check_keys(0..100).await)
+        .await?;
+    assert_eq!(replica.await_link_down().await?.remove("master_replid"), id);
+    replica.follow(master.admin_port).await?;
+    replica.await_sync(&master).await?;
+    assert_eq!(replica.admin().await?.ask::<u64>("DBSIZE").await?, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_frozen_master_never_shows_as_down() -> Result<()> {
+    let (master, replica) = Server::pair().await?;
+    signal(&master.process.id().to_string(), "STOP").await?;
+    TcpStream::connect((HOST, master.admin_port)).await?;
+    throughout(Duration::from_secs(3), async || {
+        ensure!(replica.replication().await?["master_link_status"] == "up");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn fencing_takes_two_steps_and_spares_replication() -> Result<()> {
+    let (master, replica) = Server::pair().await?;
+    let (admin, client) = (master.admin().await?, master.client().await?);
+    admin.run("CONFIG SET maxclients 0").await?;
+    client.write_keys(100..101).await?;
+    let list: String = admin.ask("CLIENT LIST").await?;
+    assert!(
+        list.contains(&format!(" laddr={HOST}:{} ", master.port))
+            && list.contains(" name=repl_flow_"),
+        "{list}"
+    );
+    assert!(
+        refusal(admin.run("CLIENT KILL LADDR 127.0.0.1:1 SKIPME yes").await)
+            .contains("syntax error")
+    );
+    assert_eq!(admin.ask::<u64>(&format!("CLIENT KILL LADDR {HOST}:{}", master.port)).await?, 1);
+    assert!(client.run("PING").await.is_err());
+    replica.await_sync(&master).await?;
+    replica.admin().await?.check_keys(0..101).await
+}
+
+#[tokio::test]
+async fn sigterm_saves_and_the_next_process_loads() -> Result<()> {
+    let mut server = Server::plain().await?;
+    server.admin().await?.write_keys(0..100).await?;
+    signal(&server.process.id().to_string(), "TERM").await?;
+    assert!(server.process.wait()?.success());
+    server.restart().await?;
+    server.admin().await?.check_keys(0..100).await
+}

@@ -1,0 +1,82 @@
+//! End-to-end tests on the lab's cluster, with the operator installed by its chart: `./dev e2e`.
+
+mod bad_input;
+mod election;
+mod examples;
+mod features;
+mod objects;
+mod operator;
+mod restore;
+
+use std::panic::{AssertUnwindSafe, resume_unwind};
+use std::sync::Once;
+
+use anyhow::Result;
+use dragonfly_suite::announce;
+use dragonfly_suite::cluster::{Namespace, Operator, runs_real_server, server_in_use};
+use futures::FutureExt;
+use tokio::sync::RwLock;
+
+/// Tests share the cluster, except those that stop the operator or a node.
+static CLUSTER: RwLock<()> = RwLock::const_new(());
+
+/// Runs a test in a namespace of its own, beside others.
+async fn scenario(name: &str, test: impl AsyncFnOnce(&Namespace) -> Result<()>) -> Result<()> {
+    let _shared = CLUSTER.read().await;
+    in_namespace(name, test, async || Ok(())).await
+}
+
+/// Runs a test with the cluster to itself, and puts the operator back as it was.
+async fn alone(
+    name: &str,
+    test: impl AsyncFnOnce(&Namespace, &Operator) -> Result<()>,
+) -> Result<()> {
+    let _exclusive = CLUSTER.write().await;
+    let operator = Operator::installed().await?;
+    let put_back = async || {
+        operator.start().await?;
+        operator.leader().await.map(drop)
+    };
+    in_namespace(name, async |namespace| test(namespace, &operator).await, put_back).await
+}
+
+async fn in_namespace(
+    name: &str,
+    test: impl AsyncFnOnce(&Namespace) -> Result<()>,
+    put_back: impl AsyncFnOnce() -> Result<()>,
+) -> Result<()> {
+    static ANNOUNCED: Once = Once::new();
+    let server = server_in_use()?;
+    ANNOUNCED.call_once(|| announce(format!("end-to-end suite: the server is {server}")));
+    let namespace = Namespace::create(name).await?;
+    let outcome = AssertUnwindSafe(test(&namespace)).catch_unwind().await;
+    if !matches!(outcome, Ok(Ok(()))) {
+        explain(&namespace).await;
+    }
+    put_back().await?;
+    namespace.kubectl(&format!("delete namespace {} --wait=false", namespace.name)).await?;
+    outcome.unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+async fn explain(namespace: &Namespace) {
+    let logs = "logs --namespace=dragonfly-system --selector=control-plane --tail=-1";
+    for line in ["get dragonflies,pods -o wide", "get dragonflies -o jsonpath={..status}", logs] {
+        let output = namespace.kubectl(line).await.unwrap_or_else(|error| error.to_string());
+        let relevant = |row: &&str| {
+            line != logs || row.contains(&namespace.name) || !row.contains("instance{")
+        };
+        output.lines().filter(relevant).for_each(|row| println!("{row}"));
+    }
+}
+
+/// Says so aloud when a test cannot run on this server.
+fn skipped_unless_real(real: bool, test: &str) -> Result<bool> {
+    let skipped = runs_real_server()? != real;
+    if skipped {
+        announce(format!(
+            "SKIPPED {test}: it needs {}",
+            if real { "the real server (DRAGONFLY_BIN)" } else { "the stand-in" }
+        ));
+    }
+    Ok(skipped)
+}
