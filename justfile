@@ -4,6 +4,7 @@ set shell := ["bash", "-euo", "pipefail", "-c"]
 set positional-arguments
 
 lab := "tests/lab/lab"
+bin := env("CARGO_TARGET_DIR", "target") / "debug"
 # The cargo profile of the operator's image in the lab.
 profile := env("PROFILE", "dev")
 
@@ -14,7 +15,7 @@ list:
 
 # Show a failover and a restore on a new cluster, with their times
 demo:
-    trap '{{ lab }} down' EXIT; just up; {{ lab }} exec cargo run --quiet --offline --bin demo
+    trap '{{ lab }} down' EXIT; just up; {{ lab }} exec {{ bin }}/demo
 
 # Run everything that CI checks
 test: lint unit
@@ -48,6 +49,18 @@ lint:
     shellcheck --external-sources --source-path SCRIPTDIR dev .ci/run {{ lab }} tests/lab/images tests/lab/*.sh
     shellcheck --shell sh operator/src/objects/scripts/*.sh
     helm lint --strict --quiet --kube-version 1.34.0 charts/dragonfly-operator
+
+# Play seeded histories of faults against the election
+simulate histories="1000000" first_seed="0": build
+    {{ bin }}/simulate "$@"
+
+# Remove each of the election's guards in a copy, and see the simulation catch it
+guards *filter: build
+    {{ bin }}/guards "$@"
+
+# Measure failovers on a new cluster, beside the floor and Sentinel, and draw the chart
+bench *filter:
+    trap '{{ lab }} down' EXIT; just --set profile release up; {{ lab }} exec {{ bin }}/bench "$@"
 
 # Write the CRD and the field reference from the types
 generate:

@@ -6,11 +6,13 @@
 
 pub mod crd;
 mod cron;
+mod failover;
 pub mod keys;
 mod spec;
 mod status;
 mod validation;
 
+pub use failover::Failover;
 pub use spec::*;
 pub use status::*;
 pub use validation::{Problem, validate};

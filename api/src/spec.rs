@@ -13,7 +13,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::DragonflyStatus;
+use crate::{DragonflyStatus, Failover};
 
 /// The desired state of an instance.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -66,6 +66,9 @@ pub struct DragonflySpec {
     /// from the instance's own namespace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls_secret_ref: Option<SecretReference>,
+    /// When a master is given up. A change takes effect at once, and restarts no pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failover: Option<Failover>,
     /// Where and when snapshots are saved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<Snapshot>,

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::{DragonflySpec, cron, given, keys};
+use crate::{DragonflySpec, cron, failover, given, keys};
 
 /// A pod's `controller-revision-hash` label is the name, a dash and up to 10 characters.
 const LONGEST_NAME: usize = 63 - 11;
@@ -50,6 +50,9 @@ pub fn validate(name: &str, spec: &DragonflySpec) -> Vec<Problem> {
     found.snapshot(spec);
     found.service(spec);
     found.security(spec);
+    for (field, length) in spec.failover.iter().flat_map(|failover| failover.timeouts()) {
+        found.add(length.is_none(), &format!("spec.failover.{field}"), failover::DURATION_CURE);
+    }
     found.add(spec.replicas < 0, "spec.replicas", "must be 0 or more");
     found.add(
         !["", "Always", "IfNotPresent", "Never"].contains(&spec.image_pull_policy.as_str()),
@@ -179,6 +182,7 @@ mod tests {
     fn names_the_one_field_at_fault() {
         let key = json!({"name": "s", "key": "k"});
         for (field, spec) in [
+            ("spec.failover.hungTimeout", json!({"failover": {"hungTimeout": "15"}})),
             ("spec.replicas", json!({"replicas": -1})),
             ("spec.imagePullPolicy", json!({"imagePullPolicy": "always"})),
             ("spec.memcachedPort", json!({"memcachedPort": 9999})),

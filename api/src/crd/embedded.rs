@@ -6,10 +6,11 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use serde_json::json;
 
 /// The fields whose types are ours. Below any other field, the type is one of Kubernetes.
-const OWN_TYPES: [&str; 14] = [
+const OWN_TYPES: [&str; 15] = [
     "",
     "spec",
     "spec.authentication",
+    "spec.failover",
     "spec.ownedObjectsMetadata",
     "spec.pdb",
     "spec.podMetadata",

@@ -4,7 +4,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     JSONSchemaProps, ValidationRule,
 };
 
-use crate::{cron, validation};
+use crate::{Failover, cron, failover, validation};
 
 pub(super) fn add(root: &mut JSONSchemaProps) {
     let is_set = |field: &str| format!("has(VALUE.{field}) && size(VALUE.{field}) > 0");
@@ -31,6 +31,13 @@ pub(super) fn add(root: &mut JSONSchemaProps) {
             (fault.replace("VALUE", "self"), fault.replace("VALUE", "oldSelf.value()"));
         push(root, path, format!("!({now}) || (oldSelf.hasValue() && {before})"), cure);
     }
+    for (field, _) in Failover::default().timeouts() {
+        let rule = format!(
+            "self != '' && self.matches('{}') && duration(self) >= duration('1s')",
+            failover::DURATION_PATTERN
+        );
+        push(root, &format!("spec.failover.{field}"), rule, failover::DURATION_CURE);
+    }
     let unchanged = "(oldSelf.hasValue() && oldSelf.value() == self)";
     push(
         root,
@@ -43,9 +50,9 @@ pub(super) fn add(root: &mut JSONSchemaProps) {
 fn push(root: &mut JSONSchemaProps, path: &str, rule: String, cure: &str) {
     if let Some(schema) = super::field(root, path) {
         schema.x_kubernetes_validations.get_or_insert_default().push(ValidationRule {
+            optional_old_self: rule.contains("oldSelf").then_some(true),
             rule,
             message: Some(cure.into()),
-            optional_old_self: Some(true),
             ..Default::default()
         });
     }

@@ -2118,6 +2118,50 @@ spec:
                   - name
                   type: object
                 type: array
+              failover:
+                description: When a master is given up. A change takes effect at once, and restarts no pod.
+                properties:
+                  hungTimeout:
+                    default: 15s
+                    description: |-
+                      How long the master may take connections without replying. Keep it above your longest
+                      command.
+                    maxLength: 16
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration of at least 1s, such as 1500ms, 15s or 1m30s
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]+h)?([0-9]+m)?([0-9]+([.][0-9]{1,3})?s|([0-9]+s)?[0-9]+ms)?$') && duration(self) >= duration('1s')
+                  selfFence:
+                    default: true
+                    description: |-
+                      Lets a master stop taking writes when it is cut off from the API server, the operator and
+                      a replica all at once, because it may have been replaced.
+                    type: boolean
+                  unreachableTimeout:
+                    default: 1500ms
+                    description: >-
+                      How long new connections to the master may go unanswered, as when its node is
+                      dead.
+                    maxLength: 16
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration of at least 1s, such as 1500ms, 15s or 1m30s
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]+h)?([0-9]+m)?([0-9]+([.][0-9]{1,3})?s|([0-9]+s)?[0-9]+ms)?$') && duration(self) >= duration('1s')
+                  unreadyTimeout:
+                    default: 5s
+                    description: How long a master that replies may be not Ready before it hands over.
+                    maxLength: 16
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration of at least 1s, such as 1500ms, 15s or 1m30s
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]+h)?([0-9]+m)?([0-9]+([.][0-9]{1,3})?s|([0-9]+s)?[0-9]+ms)?$') && duration(self) >= duration('1s')
+                type: object
               image:
                 description: The server's image. Unset, the operator's `--dragonfly-image` applies.
                 type: string

@@ -122,7 +122,7 @@ fn waiting(facts: &Facts, wait: &Wait) -> Finding {
         Wait::OnlyFragments(pods) => or_choose(
             "NoSafeSuccessor",
             format!(
-                "The master was lost during a full sync, and only part of its data is left, on {}.",
+                "The master was lost during a full sync. What is left may be partial, or not its data: {}.",
                 list(pods, ", ")
             ),
         ),

@@ -143,11 +143,7 @@ impl Passes<'_> {
             (seen, plan) = self.decide(&live);
             snapshot = live;
         }
-        let master = match &plan.verdict {
-            Verdict::Master { pod, .. } | Verdict::Promoting(pod) => Some(pod),
-            Verdict::Waiting(_) => seen.latest_record().master.as_ref(),
-        };
-        self.peers.watch_closely(master.map(|pod| pod.uid.as_str()));
+        self.peers.set_paces(&seen, &plan);
 
         let Self { context, key, events, .. } = *self;
         let outcome = self.outcome.borrow().clone();

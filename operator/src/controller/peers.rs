@@ -12,8 +12,8 @@ use tokio::time::sleep;
 
 use super::pods;
 use super::snapshot::Snapshot;
-use crate::election::{Member, Report, Server};
-use crate::server::{self, ADMIN_PORT, Contact, Heartbeat, Pace, Session, Version};
+use crate::election::{Member, Observed, Plan, Report, Server, Verdict};
+use crate::server::{self, ADMIN_PORT, Contact, Heartbeat, Session, Version};
 
 /// A reading that takes this long has the heartbeat find out why.
 const SLOW: Duration = Duration::from_millis(100);
@@ -67,14 +67,20 @@ impl Peers {
             .collect()
     }
 
-    /// Only the master needs a fast beat.
-    pub(super) fn watch_closely(&self, master: Option<&str>) {
+    /// Beats fast on the master and arms its self-fence. With no master, the arming stays as it is.
+    pub(super) fn set_paces(&self, seen: &Observed, plan: &Plan) {
+        let (master, guard) = match &plan.verdict {
+            Verdict::Master { pod, .. } => (Some(pod), Some(plan.guard)),
+            Verdict::Promoting(pod) => (Some(pod), None),
+            Verdict::Waiting(_) => (seen.latest_record().master.as_ref(), None),
+        };
         for (uid, peer) in &self.all {
-            peer.heartbeat.set_pace(if Some(uid.as_str()) == master {
-                Pace::Master
-            } else {
-                Pace::Replica
-            });
+            let is_master = master.is_some_and(|pod| pod.uid == *uid);
+            // A replaced master that has not been reached must stay armed.
+            let is_replica =
+                matches!(&peer.report, Report::Answered(server) if !server.is_master());
+            peer.heartbeat
+                .set_pace(is_master, if is_master { guard } else { is_replica.then_some(0) });
         }
     }
 
@@ -165,13 +171,13 @@ async fn read(
     version: &mut Option<Version>,
 ) -> Result<(Session, Server), server::Error> {
     if let Some(session) = kept {
-        match session.read(*version).await {
+        match session.read().await {
             Err(server::Error::Command(_)) => {}
             reading => return reading.map(|server| (session, server)),
         }
     }
     let session = Session::open(ip).await?;
-    *version = session.version().await?;
-    let server = session.read(*version).await?;
+    *version = session.version;
+    let server = session.read().await?;
     Ok((session, server))
 }

@@ -120,6 +120,7 @@ impl Snapshot {
         let master_only = spec
             .and_then(|spec| spec.snapshot.as_ref())
             .is_some_and(|snapshot| snapshot.enable_on_master_only);
+        let failover = spec.and_then(|spec| spec.failover.clone()).unwrap_or_default();
         Observed {
             name: self.resource.name_any(),
             wanted: wanted.and_then(|count| u32::try_from(count).ok()).unwrap_or(1),
@@ -131,7 +132,8 @@ impl Snapshot {
                 .cron()
                 .filter(|_| spec_holds)
                 .map(|_| if master_only { Schedule::MasterOnly } else { Schedule::EveryPod }),
-            timeouts: Timeouts::default(),
+            timeouts: Timeouts::new(&failover),
+            self_fence: failover.self_fence,
         }
     }
 }

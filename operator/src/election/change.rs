@@ -149,11 +149,13 @@ fn serve(view: &View, master: Live, record: Record, cause: Option<Cause>) -> Pla
         replication::held_aside(view, master).map(|late| late.id.name.clone()).collect();
     let states =
         seen.members.iter().map(|member| replication::state(seen, master, member)).collect();
+    let guard = if seen.self_fence { replication::guard(view, master) } else { 0 };
     Plan {
         steps,
         repairs,
         verdict: Verdict::Master { pod: master.id.clone(), routed, held_aside },
         states,
+        guard,
     }
 }
 

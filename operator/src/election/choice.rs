@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::timers::{COLD_START_WAIT, Since};
-use super::{Cause, Live, Member, Report, Storage, View, Wait};
+use super::{Cause, Live, Member, Report, Storage, View, Wait, incumbent};
 
 pub(super) enum Choice<'a> {
     Elect { winner: Live<'a>, cause: Cause, passed_over: Vec<String> },
@@ -13,10 +13,9 @@ pub(super) enum Choice<'a> {
 pub(super) fn choose<'a>(view: &View<'a>) -> Choice<'a> {
     let ranking = Ranking::new(view);
     let staying = || view.seen.live().filter(|live| !live.terminating);
-    let best =
-        staying().filter(|live| live.server.is_complete()).max_by_key(|live| ranking.key(*live));
+    let best = staying().filter(|live| is_sound(view, *live)).max_by_key(|live| ranking.key(*live));
     let fragments =
-        || names(staying().filter(|live| !live.server.is_complete() && !live.server.is_master()));
+        || names(staying().filter(|live| !is_sound(view, *live) && !live.server.is_master()));
 
     let wait = match (unanswered_master(view), best) {
         (Some(master), _) => Wait::Unanswered(master.id.name.clone()),
@@ -37,10 +36,21 @@ pub(super) fn choose<'a>(view: &View<'a>) -> Choice<'a> {
     }
 }
 
+/// Complete, and this instance's data. A `REPLICAOF` that hung until the address was reused leaves
+/// a replica with a stranger's: it follows an unknown master, and has never been opened since.
+fn is_sound(view: &View, live: Live) -> bool {
+    let lineage = &view.record.lineage;
+    let is_vouched_for = live.server.open
+        || live.is(&view.record.master)
+        || lineage.is_empty()
+        || lineage.contains(&live.server.replid);
+    live.server.is_complete() && (live.server.is_master() || is_vouched_for)
+}
+
 fn elect<'a>(view: &View<'a>, ranking: &Ranking, winner: Live<'a>, cause: Cause) -> Choice<'a> {
     let mut passed_over = view.record.passed_over.clone();
     if winner.server.keys == 0 && !ranking.is_current(winner) {
-        passed_over = absent(view, |storage| storage == Storage::Own);
+        passed_over = absent(view, winner, |storage| storage == Storage::Own);
     }
     passed_over.retain(|name| *name != winner.id.name);
     Choice::Elect { winner, cause, passed_over }
@@ -67,7 +77,7 @@ impl<'a> Ranking<'a> {
         } else if master.is_none() && !seen.live().any(|live| knows(&live)) {
             // The record is of no use, so ask who was opened, and then whom the replicas follow.
             let opened = |live: &Live| live.server.is_master() && live.server.open && live.has_door;
-            let follower = |live: &Live| !live.server.is_master() && live.server.is_complete();
+            let follower = |live: &Live| !live.server.is_master() && is_sound(view, *live);
             let mut witnesses: Vec<_> =
                 seen.live().filter(|live| opened(live) || follower(live)).collect();
             witnesses.sort_by_key(|live| {
@@ -150,6 +160,11 @@ fn objection(view: &View, ranking: &Ranking, best: Live) -> Option<Wait> {
     if best.server.pending_follow.is_some() {
         return Some(Wait::PendingFollow(best.id.name.clone()));
     }
+    if let Some(successor) =
+        incumbent::unanswered_successor(view).filter(|successor| !successor.terminating)
+    {
+        return Some(Wait::OnlyOlderCopies(successor.id.name.clone()));
+    }
     let current = ranking.is_current(best);
     if current && !record.behind.contains(&best.id.uid) {
         return None;
@@ -166,14 +181,14 @@ fn objection(view: &View, ranking: &Ranking, best: Live) -> Option<Wait> {
     if !loading.is_empty() && !current {
         return Some(Wait::Loading(loading));
     }
-    let absent = absent(view, |storage| storage != Storage::None && !replicated);
+    let absent = absent(view, best, |storage| storage != Storage::None && !replicated);
     if !absent.is_empty() && !timers.lasted(Since::Electable, COLD_START_WAIT) {
         return Some(Wait::Absent(absent));
     }
-    let fragments =
-        names(seen.live().filter(|live| {
-            !live.terminating && !live.server.is_complete() && live.server.keys > 0
-        }));
+    let fragments = names(
+        seen.live()
+            .filter(|live| !live.terminating && !is_sound(view, *live) && live.server.keys > 0),
+    );
     (!current && best.server.keys == 0 && !fragments.is_empty())
         .then_some(Wait::OnlyFragments(fragments))
 }
@@ -186,8 +201,8 @@ fn loading(view: &View) -> Vec<String> {
     )
 }
 
-/// The pods that give no answer but may hold data: in memory, or on storage that `counts`.
-fn absent(view: &View, counts: impl Fn(Storage) -> bool) -> Vec<String> {
+/// The pods that give no answer but may beat `best`: in memory, or on storage that `counts`.
+fn absent(view: &View, best: Live, counts: impl Fn(Storage) -> bool) -> Vec<String> {
     let View { seen, record, .. } = view;
     let stored = seen.members.iter().any(|member| counts(member.storage));
     let named = |ordinal| {
@@ -196,7 +211,7 @@ fn absent(view: &View, counts: impl Fn(Storage) -> bool) -> Vec<String> {
         let holds = match member {
             Some(member) if member.server().is_some() => false,
             Some(member) if member.is_unreachable() => {
-                stored || !record.behind.contains(&member.id.uid)
+                stored || best.server.keys == 0 || !record.behind.contains(&member.id.uid)
             }
             Some(_) | None => stored,
         };

@@ -1,22 +1,38 @@
 //! Finds the master that is running now, whatever became of the status and the labels.
 
-use super::{Live, View};
+use super::{Live, Member, View};
 
 /// In order of trust. Followers are not asked here: a replica that was never re-pointed would
 /// bring back a thawed old master.
 pub(super) fn find<'a>(view: &View<'a>) -> Option<Live<'a>> {
+    if unanswered_successor(view).is_some() {
+        return None;
+    }
     let masters =
         || view.seen.live().filter(|live| live.server.is_master() && !live.server.loading);
-    let vouched = || masters().filter(|live| live.server.open && !may_have_restarted(view, *live));
-    // A successor is opened before it is promoted, so a shut one has restarted since.
-    let promoted = vouched().find(|live| live.is(&view.record.successor));
+    let vouched = || masters().filter(|live| !may_have_restarted(view, *live));
+    // A successor is opened before it is promoted, and keeps its offset even if it is fenced
+    // later. One that has restarted is shut, and counts from 0.
+    let was_promoted =
+        |live: &Live| live.server.open || live.server.offset.is_some_and(|offset| offset > 0);
+    let promoted = vouched().filter(was_promoted).find(|live| live.is(&view.record.successor));
     promoted
         .or_else(|| {
             vouched().find(|live| {
-                view.seen.is_pinned_to(live) && (live.has_door || is_recorded(view, *live))
+                live.server.open
+                    && view.seen.is_pinned_to(live)
+                    && (live.has_door || is_recorded(view, *live))
             })
         })
         .or_else(|| masters().find(|live| is_recorded(view, *live)))
+}
+
+/// A successor that was routed to may have taken writes, so its change cannot just be called off.
+pub(super) fn unanswered_successor<'a>(view: &View<'a>) -> Option<&'a Member> {
+    let successor = view.seen.member(view.record.successor.as_ref()?)?;
+    (successor.is_unreachable()
+        && (view.seen.is_pinned_to(successor) || successor.is_labelled_master()))
+    .then_some(successor)
 }
 
 pub(super) fn is_recorded(view: &View, live: Live) -> bool {

@@ -23,6 +23,7 @@ pub struct Observed {
     pub elect: Option<String>,
     pub schedule: Option<Schedule>,
     pub timeouts: Timeouts,
+    pub self_fence: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -109,7 +110,7 @@ pub struct Server {
     /// The keys with no expiry, which a master and a caught-up replica agree on.
     pub lasting_keys: u64,
     pub open: bool,
-    /// Whether clients linger behind a shut door.
+    /// Whether clients are connected although its door is shut.
     pub has_clients: bool,
     pub saves_on_schedule: bool,
     /// The age of a `REPLICAOF` that has not returned. It cannot be cancelled, and may yet flush.

@@ -13,6 +13,8 @@ pub struct Plan {
     pub verdict: Verdict,
     /// Each member's state, in the members' order.
     pub states: Vec<SyncState>,
+    /// How many replicas the master must hear to go on by itself. 0 disarms its self-fence.
+    pub guard: usize,
 }
 
 /// Every step is safe to repeat from a fresh observation, since an operator can die after any.
@@ -104,7 +106,7 @@ pub enum Wait {
     OnlyOlderCopies(String),
     /// The best copy has a `REPLICAOF` under way.
     PendingFollow(String),
-    /// All that is left of the data are these pods' fragments.
+    /// All that is left are these pods' fragments, or data of unknown origin.
     OnlyFragments(Vec<String>),
 }
 
@@ -122,7 +124,7 @@ pub enum SyncState {
 impl Plan {
     pub fn idle(seen: &Observed, verdict: Verdict) -> Self {
         let states = seen.members.iter().map(SyncState::without_master).collect();
-        Self { steps: Vec::new(), repairs: Vec::new(), verdict, states }
+        Self { steps: Vec::new(), repairs: Vec::new(), verdict, states, guard: 0 }
     }
 
     pub fn is_idle(&self) -> bool {

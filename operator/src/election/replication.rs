@@ -39,6 +39,22 @@ fn streams_to(seen: &Observed, master: Live, replica: &Member) -> bool {
     })
 }
 
+/// How many replicas the master feeds, or is about to. 0 if none of them could succeed it.
+pub(super) fn guard(view: &View, master: Live) -> usize {
+    // Armed before the REPLICAOF, for the operator may not live to see the sync.
+    let resyncs = resyncs(view, master);
+    let is_fed = |member: &&Member| match state(view.seen, master, member) {
+        SyncState::Synced | SyncState::Syncing => true,
+        SyncState::Unreachable => streams_to(view.seen, master, member),
+        _ => {
+            resyncs.iter().any(|live| live.id == member.id)
+                || member.server().is_some_and(|server| server.pending_follow.is_some())
+        }
+    };
+    let fed = || view.seen.members.iter().filter(|member| member.id != master.id).filter(is_fed);
+    if fed().all(|member| member.terminating) { 0 } else { fed().count() }
+}
+
 /// Pods that were passed over and then came with data. Only a person may have that overwritten.
 pub(super) fn held_aside<'a>(view: &View<'a>, master: Live<'a>) -> impl Iterator<Item = Live<'a>> {
     let (seen, record) = (view.seen, view.record);
@@ -146,7 +162,11 @@ fn resyncs<'a>(view: &View<'a>, master: Live<'a>) -> Vec<Live<'a>> {
     let mut pods: Vec<_> = others().filter_map(Member::live).filter(needs_resync).collect();
 
     let ranking = Ranking::new(view);
-    let copies = pods.iter().filter(|live| live.server.is_complete() && live.server.keys > 0);
+    // Cluster-aware clients get round the door, and only a demotion keeps them from writing.
+    let is_written_to = |live: &Live| live.server.is_master() && live.server.has_clients;
+    let copies = pods
+        .iter()
+        .filter(|live| live.server.is_complete() && live.server.keys > 0 && !is_written_to(live));
     let Some(spare) = copies.max_by_key(|live| ranking.key(**live)).map(|live| live.member) else {
         return pods;
     };

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use dragonfly_api::Failover;
+
 use super::{Live, Member, Observed, SyncState, replication};
 
 /// How long a master may fail before it is replaced. A dead process is replaced at once.
@@ -14,13 +16,22 @@ pub struct Timeouts {
     pub unready: Duration,
 }
 
+impl Timeouts {
+    /// A timeout that cannot be read gives way to its default: a bad spec must not stop a failover.
+    pub fn new(asked: &Failover) -> Self {
+        let mut lengths =
+            Failover::default().timeouts().map(|(_, length)| length.unwrap_or_default());
+        for (length, (_, asked)) in lengths.iter_mut().zip(asked.timeouts()) {
+            *length = asked.unwrap_or(*length);
+        }
+        let [unreachable, hung, unready] = lengths;
+        Self { unreachable, hung, unready }
+    }
+}
+
 impl Default for Timeouts {
     fn default() -> Self {
-        Self {
-            unreachable: Duration::from_millis(1500),
-            hung: Duration::from_secs(15),
-            unready: Duration::from_secs(5),
-        }
+        Self::new(&Failover::default())
     }
 }
 

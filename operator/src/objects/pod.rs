@@ -25,8 +25,8 @@ const BASE_ARGUMENTS: [&str; 5] = [
 ];
 
 /// The fields that have no part in a pod.
-const NOT_FOR_PODS: [&str; 5] =
-    ["replicas", "serviceSpec", "pdb", "networkPolicyEnabled", "ownedObjectsMetadata"];
+const NOT_FOR_PODS: [&str; 6] =
+    ["replicas", "failover", "serviceSpec", "pdb", "networkPolicyEnabled", "ownedObjectsMetadata"];
 
 /// Changes when the user changes the pods, and never because our own template did.
 pub fn spec_digest(spec: &DragonflySpec) -> String {

@@ -8,6 +8,7 @@ use super::{Blueprint, Desired, Kind, metadata};
 
 const READY_SCRIPT: &str = include_str!("scripts/ready.sh");
 const ALIVE_SCRIPT: &str = include_str!("scripts/alive.sh");
+const SELF_FENCE_SCRIPT: &str = include_str!("scripts/self-fence.sh");
 const PRE_STOP_SCRIPT: &str = include_str!("scripts/pre-stop.sh");
 
 /// In seconds: initial delay, period and timeout; then the number of failures allowed.
@@ -101,7 +102,7 @@ pub(super) fn probes(spec: &DragonflySpec) -> [Value; 3] {
 }
 
 pub(super) fn lifecycle() -> Value {
-    json!({"preStop": {"exec": inline(PRE_STOP_SCRIPT)}})
+    json!({"postStart": {"exec": inline(SELF_FENCE_SCRIPT)}, "preStop": {"exec": inline(PRE_STOP_SCRIPT)}})
 }
 
 fn inline(script: &str) -> Value {

@@ -38,8 +38,7 @@ impl<'a> Client<'a> {
         !self.is_on_admin_port() && !link_to_master && !self.field("laddr").is_empty()
     }
 
-    /// A client that went round the door. Cluster-aware ones do: a replica names the master's
-    /// admin port to them. Our probes and hooks, on loopback, are not meant.
+    /// Neither a replica, nor the operator, nor one of our scripts on loopback.
     pub(super) fn is_stranger_on_admin_port(&self) -> bool {
         let from = self.field("addr");
         let local =

@@ -30,10 +30,13 @@ pub enum Contact {
     Busy(Duration),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Pace {
-    Master,
-    Replica,
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Pace {
+    /// Only a master needs a fast beat.
+    fast: bool,
+    /// The number of replicas that the pod's self-fence must hear, once that is known. It is told
+    /// by the connection's name, so the pod can see both the number and whether we still speak.
+    guard: Option<usize>,
 }
 
 /// Watches one address until it is dropped, and wakes the instance when the contact changes.
@@ -46,7 +49,7 @@ pub struct Heartbeat {
 impl Heartbeat {
     pub fn start(address: SocketAddr, wake: Arc<Notify>) -> Self {
         let (report, contact) = watch::channel(Contact::Answering);
-        let (pace, paced) = watch::channel(Pace::Replica);
+        let (pace, paced) = watch::channel(Pace::default());
         let beat =
             Beat { address, report, pace: paced, wake, unanswered_since: None, silent_since: None };
         Self { contact, pace, task: tokio::spawn(beat.run()) }
@@ -61,8 +64,11 @@ impl Heartbeat {
         self.pace.send_modify(|_| ());
     }
 
-    pub fn set_pace(&self, pace: Pace) {
-        self.pace.send_if_modified(|current| std::mem::replace(current, pace) != pace);
+    pub fn set_pace(&self, fast: bool, guard: Option<usize>) {
+        self.pace.send_if_modified(|current| {
+            let pace = Pace { fast, guard: guard.or(current.guard) };
+            std::mem::replace(current, pace) != pace
+        });
     }
 }
 
@@ -129,20 +135,20 @@ impl Beat {
     async fn listen(&mut self, stream: TcpStream) -> Option<()> {
         stream.set_nodelay(true).ok()?;
         let mut stream = BufReader::with_capacity(128, stream);
-        let greeting = format!("CLIENT SETNAME {CLIENT_NAME}\r\n");
-        let mut request = greeting.as_str();
-        let mut reply = Vec::new();
+        let (mut named, mut reply) = (None, Vec::new());
         loop {
+            let pace = *self.pace.borrow_and_update();
+            let request = match pace.guard {
+                _ if named.replace(pace.guard) == Some(pace.guard) => "PING\r\n".into(),
+                Some(replicas) => format!("CLIENT SETNAME {CLIENT_NAME}:guard={replicas}\r\n"),
+                None => format!("CLIENT SETNAME {CLIENT_NAME}\r\n"),
+            };
             let sent = Instant::now();
             self.unanswered_since.get_or_insert(sent);
             stream.write_all(request.as_bytes()).await.ok()?;
             self.await_reply(&mut stream, &mut reply, sent).await?;
             self.publish(Contact::Answering);
-            request = "PING\r\n";
-            let beat = match *self.pace.borrow_and_update() {
-                Pace::Master => MASTER_BEAT,
-                Pace::Replica => REPLICA_BEAT,
-            };
+            let beat = if pace.fast { MASTER_BEAT } else { REPLICA_BEAT };
             tokio::select! {
                 () = sleep(beat) => {}
                 _ = self.pace.changed() => {}

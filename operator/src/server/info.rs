@@ -41,6 +41,10 @@ impl<'a> Info<'a> {
         Some(Version(numbers.next()?.ok()?, numbers.next()?.ok()?, numbers.next()?.ok()?))
     }
 
+    pub(super) fn is_clustered(&self) -> bool {
+        self.get("redis_mode") == Some("cluster")
+    }
+
     pub(super) fn role(&self) -> Result<Role, Error> {
         match self.require("role")? {
             "master" => {

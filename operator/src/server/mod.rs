@@ -5,7 +5,7 @@ mod heartbeat;
 mod info;
 mod session;
 
-pub use heartbeat::{Contact, Heartbeat, Pace};
+pub use heartbeat::{Contact, Heartbeat};
 pub use info::{OLDEST_VERSION, Version};
 pub use session::{Door, Error, Session};
 

@@ -10,7 +10,7 @@ use redis::{AsyncConnectionConfig, FromRedisValue, RedisConnectionInfo, RedisErr
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use super::clients::{self, FOLLOW_NAME};
+use super::clients::{self, Client, FOLLOW_NAME};
 use super::info::Info;
 use super::{ADMIN_PORT, CLIENT_NAME, OLDEST_VERSION, Version};
 use crate::election::{Role, Server};
@@ -57,7 +57,12 @@ pub struct Door {
 }
 
 #[derive(Clone)]
-pub struct Session(MultiplexedConnection);
+pub struct Session {
+    connection: MultiplexedConnection,
+    pub version: Option<Version>,
+    /// In a cluster mode, applications can be on the admin port: a replica names it to them.
+    clustered: bool,
+}
 
 impl Session {
     pub async fn open(ip: IpAddr) -> Result<Self, Error> {
@@ -73,9 +78,11 @@ impl Session {
         let (connection, driver) =
             MultiplexedConnection::new_with_config(&settings, stream, config).await?;
         tokio::spawn(driver);
-        let session = Self(connection);
+        let session = Self { connection, version: None, clustered: false };
         session.run(&["CLIENT", "SETNAME", CLIENT_NAME]).await?;
-        Ok(session)
+        let text: String = session.ask(&["INFO", "server"]).await?;
+        let info = Info::parse(&text);
+        Ok(Self { version: info.version(), clustered: info.is_clustered(), ..session })
     }
 
     async fn ask_within<T: FromRedisValue>(
@@ -85,7 +92,7 @@ impl Session {
     ) -> Result<T, Error> {
         let mut command = redis::Cmd::new();
         command.arg(words);
-        Ok(timeout(deadline, command.query_async(&mut self.0.clone()))
+        Ok(timeout(deadline, command.query_async(&mut self.connection.clone()))
             .await
             .map_err(|_| Error::TimedOut)??)
     }
@@ -103,12 +110,12 @@ impl Session {
         Ok(pair.into_iter().nth(1).unwrap_or_default())
     }
 
-    pub async fn version(&self) -> Result<Option<Version>, Error> {
-        Ok(Info::parse(&self.ask::<String>(&["INFO", "server"]).await?).version())
+    fn went_round_door(&self, client: &Client) -> bool {
+        self.clustered && client.is_stranger_on_admin_port()
     }
 
-    pub async fn read(&self, version: Option<Version>) -> Result<Server, Error> {
-        let predates = |release| version.is_some_and(|version| version < release);
+    pub async fn read(&self) -> Result<Server, Error> {
+        let predates = |release| self.version.is_some_and(|version| version < release);
         // Old servers take one section at a time. The keys come after `loading`, so that a load
         // which ends in between does not pass for a small, complete copy.
         let mut text = String::new();
@@ -143,7 +150,8 @@ impl Session {
             keys,
             lasting_keys: keys.saturating_sub(info.count("expires")?),
             open,
-            has_clients: clients::parse(&list).any(|client| client.is_behind_door()),
+            has_clients: clients::parse(&list)
+                .any(|client| client.is_behind_door() || self.went_round_door(&client)),
             saves_on_schedule: !self.setting("snapshot_cron").await?.is_empty(),
             pending_follow: clients::parse(&list)
                 .filter_map(|client| client.pending_follow())
@@ -172,8 +180,7 @@ impl Session {
         let close_all = async {
             loop {
                 let list: String = self.ask(&["CLIENT", "LIST"]).await?;
-                for stranger in
-                    clients::parse(&list).filter(|client| client.is_stranger_on_admin_port())
+                for stranger in clients::parse(&list).filter(|client| self.went_round_door(client))
                 {
                     self.run(&["CLIENT", "KILL", "ID", stranger.field("id")]).await?;
                 }

@@ -18,6 +18,7 @@ pub async fn answer(server: &Arc<Server>, id: u64, words: &[String]) -> Result<O
         ["role"] => replication::role(server).await?,
         ["replicaof" | "slaveof", "no", "one"] => replication::promote(server).await?,
         ["replicaof" | "slaveof", host, port] => replication::follow(server, host, port).await?,
+        ["dfly", "replicaoffset"] if !server.state().journals => simple("*1\r\n:0"),
         ["dfly", "replicaoffset"] => {
             simple(format!("*1\r\n:{}", replication::offset(server, "master_repl_offset").await?))
         }

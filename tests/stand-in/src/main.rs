@@ -37,6 +37,8 @@ struct State {
     clients: BTreeMap<u64, Client>,
     last_client_id: u64,
     upstream: Option<Upstream>,
+    /// Whether it has had a replica, or been one. Until then its offset is 0.
+    journals: bool,
 }
 
 impl Server {

@@ -71,7 +71,8 @@ pub async fn follow(server: &Arc<Server>, host: &str, port: &str) -> Result<Vec<
 
 pub async fn promote(server: &Server) -> Result<Vec<u8>> {
     let reply = server.valkey.ask(&["REPLICAOF", "NO", "ONE"]).await?;
-    server.state().upstream = None;
+    let mut state = server.state();
+    state.journals |= state.upstream.take().is_some();
     Ok(reply)
 }
 
@@ -115,6 +116,7 @@ pub async fn feed(
 ) -> Result<()> {
     let ip = server.state().clients.get(&id).context("killed")?.address.ip().to_string();
     server.state().clients.entry(id).and_modify(|client| client.name = format!("repl_flow_{id}"));
+    server.state().journals = true;
     valkey.write_all(&array(&["REPLCONF", "ip-address", &ip])).await?;
     resp::read_reply(&mut valkey).await?;
     let (from_replica, mut to_replica) = tokio::io::split(replica);

@@ -198,6 +198,7 @@ async fn a_fresh_process_is_an_empty_master() -> Result<()> {
         "*2\r\n$6\r\nmaster\r\n*0\r\n+OK\r\n"
     );
     admin.run("SET a 1 EX 100").await?;
+    assert_eq!(admin.ask::<(u64,)>("DFLY REPLICAOFFSET").await?, (0,));
     assert!(admin.info("keyspace").await?["db0"].starts_with("keys=1,expires=1,"));
     assert_eq!(admin.setting("snapshot_cron").await?, "");
     admin.call::<()>(&["CONFIG", "SET", "snapshot_cron", "0 1 * * *"]).await?;
@@ -305,6 +306,7 @@ async fn a_replica_outlives_its_master_and_can_be_promoted() -> Result<()> {
         assert_eq!(after.get(field), before.get(field), "{field}");
     }
     replica.admin().await?.run("REPLICAOF NO ONE").await?;
+    assert!(replica.admin().await?.ask::<(u64,)>("DFLY REPLICAOFFSET").await?.0 > 0);
     replica.client().await?.write_keys(100..101).await?;
     replica.client().await?.check_keys(0..101).await
 }

@@ -1,0 +1,82 @@
+//! When a master is given up.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::SignedDuration;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Heartbeats cannot tell anything sooner.
+const SHORTEST: Duration = Duration::from_secs(1);
+
+pub(crate) const DURATION_CURE: &str =
+    "must be a duration of at least 1s, such as 1500ms, 15s or 1m30s";
+/// What Go and jiff both read.
+pub(crate) const DURATION_PATTERN: &str =
+    "^([0-9]+h)?([0-9]+m)?([0-9]+([.][0-9]{1,3})?s|([0-9]+s)?[0-9]+ms)?$";
+
+/// When a master is given up. A process that has died is replaced at once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Failover {
+    /// How long new connections to the master may go unanswered, as when its node is dead.
+    #[schemars(length(max = 16))]
+    pub unreachable_timeout: String,
+    /// How long the master may take connections without replying. Keep it above your longest
+    /// command.
+    #[schemars(length(max = 16))]
+    pub hung_timeout: String,
+    /// How long a master that replies may be not Ready before it hands over.
+    #[schemars(length(max = 16))]
+    pub unready_timeout: String,
+    /// Lets a master stop taking writes when it is cut off from the API server, the operator and
+    /// a replica all at once, because it may have been replaced.
+    pub self_fence: bool,
+}
+
+impl Default for Failover {
+    fn default() -> Self {
+        Self {
+            unreachable_timeout: "1500ms".into(),
+            hung_timeout: "15s".into(),
+            unready_timeout: "5s".into(),
+            self_fence: true,
+        }
+    }
+}
+
+impl Failover {
+    /// Each timeout's field name and length: unreachable, hung, unready. None stands for a bad one.
+    pub fn timeouts(&self) -> [(&'static str, Option<Duration>); 3] {
+        let parse = |text: &str| {
+            Duration::try_from(text.parse::<SignedDuration>().ok()?)
+                .ok()
+                .filter(|length| *length >= SHORTEST)
+        };
+        [
+            ("unreachableTimeout", &self.unreachable_timeout),
+            ("hungTimeout", &self.hung_timeout),
+            ("unreadyTimeout", &self.unready_timeout),
+        ]
+        .map(|(field, text)| (field, parse(text)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn timeouts_read_as_in_go() {
+        let millis = |text: &str| {
+            Failover { hung_timeout: text.into(), ..Failover::default() }.timeouts()[1]
+                .1
+                .map(|length| length.as_millis())
+        };
+        assert_eq!(
+            ["1500ms", "2.5s", "1m30s", "1h"].map(millis),
+            [1500, 2500, 90_000, 3_600_000].map(Some)
+        );
+        assert_eq!(["", "15", "999ms", "-5s", "soon"].map(millis), [None; 5]);
+    }
+}

@@ -1,0 +1,325 @@
+//! The guarantees, judged by what really happened and not by what any operator saw.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::dragonfly::{EXPIRING, Ip, Keys, Process};
+use crate::election::{Cause, Label, Plan, Step, Verdict};
+use crate::kubernetes::Slot;
+use crate::operator::ordinal;
+use crate::world::{API, STRANGERS_KEY, World};
+use crate::{Time, Violation};
+
+const SELF_FENCE_BOUND: Time = 10_000;
+const COLD_START_WAIT: Time = 120_000;
+
+#[derive(Default)]
+pub struct Truth {
+    written: u32,
+    /// The keys without expiry that the instance holds: those its master had when it began to
+    /// serve, and those it has acknowledged since.
+    kept: Keys,
+    /// The process that the Service last led to as a writable master.
+    master: Option<u32>,
+    replaced_at: Time,
+    last_served: Time,
+    /// Masters whose data nobody can date: it comes from a snapshot, or from a promotion that never
+    /// led to serving.
+    undated: BTreeSet<u32>,
+    fragments: BTreeSet<u32>,
+    /// For each process that an operator set out to make master, what was so at that moment.
+    decisions: BTreeMap<u32, Decision>,
+    /// Since when each process has been out of the API server's reach.
+    cut_off: BTreeMap<u32, Time>,
+    /// Both copies of the record were lost or old at once, so lineages may be beyond telling apart.
+    amnesia: bool,
+    latest_epoch: i64,
+    /// A person has chosen a master, and answers for where its data came from.
+    was_overruled: bool,
+    pub freed: Vec<Ip>,
+}
+
+struct Decision {
+    cause: Cause,
+    /// The complete copies that the operator could reach, with whether each was undated.
+    reachable: Vec<(u32, Keys, bool)>,
+    own: Keys,
+    was_undated: bool,
+    /// The process that the record named, if its pod was there and not being deleted.
+    predecessor: Option<u32>,
+}
+
+impl Truth {
+    pub fn next_key(&self) -> Keys {
+        1 << self.written
+    }
+
+    pub fn note_start(&mut self, replid: u32) {
+        self.undated.insert(replid);
+    }
+
+    pub fn note_promotion(&mut self, before: &Process) {
+        if !before.is_master() {
+            self.undated.insert(before.replid);
+        }
+        if !before.is_whole() {
+            self.fragments.insert(before.replid);
+        }
+    }
+
+    pub fn note_plan(&mut self, plan: &Plan, slots: &[Slot], sessions: &BTreeMap<String, u32>) {
+        let (Verdict::Master { pod, .. } | Verdict::Promoting(pod)) = &plan.verdict else { return };
+        let written = plan.steps.iter().find_map(|step| {
+            if let Step::Record(record, cause) = step { Some((record, (*cause)?)) } else { None }
+        });
+        let Some((record, cause)) =
+            written.filter(|(_, cause)| !matches!(cause, Cause::Promoted | Cause::CalledOff))
+        else {
+            return;
+        };
+        self.was_overruled |= cause == Cause::Chosen;
+        let answered = slots
+            .iter()
+            .filter_map(|slot| slot.pod.as_ref())
+            .filter(|pod| !pod.leaving && sessions.contains_key(&pod.uid.to_string()));
+        let copies = answered
+            .filter_map(|pod| pod.process.as_ref())
+            .filter(|process| process.is_whole() && process.pending_follow.is_none());
+        let reachable = copies
+            .map(|process| (process.replid, process.keys, self.undated.contains(&process.replid)))
+            .collect();
+        let Some(winner) = slots[ordinal(pod)].pod.as_ref().and_then(|pod| pod.process.as_ref())
+        else {
+            return;
+        };
+        if cause != Cause::Rediscovered || !self.decisions.contains_key(&winner.replid) {
+            let old = record.master.as_ref().and_then(|pod| slots[ordinal(pod)].pod.as_ref());
+            let predecessor = old
+                .filter(|pod| !pod.leaving || cause == Cause::MasterTerminating)
+                .and_then(|pod| pod.process.as_ref());
+            let predecessor = predecessor.map(|process| process.replid);
+            self.decisions.insert(
+                winner.replid,
+                Decision {
+                    cause,
+                    reachable,
+                    own: winner.keys,
+                    was_undated: self.undated.contains(&winner.replid),
+                    predecessor,
+                },
+            );
+        }
+    }
+}
+
+impl World {
+    pub fn require(&self, holds: bool, broken: impl FnOnce() -> String) -> Result<(), Violation> {
+        if holds { Ok(()) } else { Err(Violation(broken())) }
+    }
+
+    pub fn check_step(&mut self) -> Result<(), Violation> {
+        let endpoints = self.endpoints();
+        self.require(endpoints.len() <= 1, || "One writer: the Service has two endpoints".into())?;
+        let epoch = self
+            .api
+            .service
+            .iter()
+            .map(|route| route.record.epoch)
+            .fold(self.api.record.epoch, i64::max);
+        self.truth.amnesia |= epoch < self.truth.latest_epoch;
+        self.truth.latest_epoch = epoch;
+        for ordinal in 0..self.slots.len() {
+            let reaches_api = self.linked(ordinal, API);
+            let Some(pod) = &self.slots[ordinal].pod else { continue };
+            let Some(process) = &pod.process else { continue };
+            match reaches_api || process.frozen {
+                true => drop(self.truth.cut_off.remove(&process.replid)),
+                false => drop(self.truth.cut_off.entry(process.replid).or_insert(self.now)),
+            }
+            if !process.is_master() {
+                self.truth.undated.remove(&process.replid);
+                self.truth.fragments.remove(&process.replid);
+            }
+        }
+        let served =
+            endpoints.first().and_then(|ordinal| Some((*ordinal, self.process(*ordinal)?)));
+        let Some((ordinal, master)) =
+            served.filter(|(_, process)| process.open && process.is_master() && !process.loading)
+        else {
+            return Ok(());
+        };
+        if self.truth.master != Some(master.replid) {
+            let master = master.clone();
+            self.tell(|_| format!("SERVING: df-{ordinal}, with keys {:b}", master.keys));
+            self.check_new_master(ordinal, &master)?;
+            (self.truth.master, self.truth.kept) = (Some(master.replid), master.keys & !EXPIRING);
+            self.truth.undated.remove(&master.replid);
+            self.truth.replaced_at = self.now;
+        }
+        self.truth.last_served = self.now;
+        Ok(())
+    }
+
+    fn check_new_master(&self, ordinal: usize, master: &Process) -> Result<(), Violation> {
+        let truth = &self.truth;
+        let Some(decision) = truth.decisions.get(&master.replid) else {
+            return Err(Violation(format!(
+                "Never emptier: df-{ordinal} serves, but no operator chose it"
+            )));
+        };
+        self.require(
+            master.keys & STRANGERS_KEY == 0 || truth.was_overruled || truth.amnesia,
+            || format!("Own pods only: df-{ordinal} serves a stranger's data"),
+        )?;
+        let was_reachable = |process: &Process| {
+            decision.reachable.iter().any(|(replid, ..)| *replid == process.replid)
+        };
+        if let Some((rival, _)) = self.processes().find(|(_, rival)| {
+            truth.master == Some(rival.replid)
+                && rival.is_master()
+                && rival.clients
+                && was_reachable(rival)
+        }) {
+            return Err(Violation(format!(
+                "One writer: df-{ordinal} serves, and df-{rival} was not fenced"
+            )));
+        }
+        if decision.cause == Cause::Chosen {
+            return Ok(());
+        }
+        self.require(!truth.fragments.contains(&master.replid), || {
+            format!("Never emptier: df-{ordinal} serves a fragment")
+        })?;
+        let lacks = truth.kept & !master.keys;
+        if matches!(decision.cause, Cause::MasterTerminating | Cause::MasterUnready)
+            && decision.predecessor == truth.master
+        {
+            return self.require(lacks == 0, || {
+                format!("Lossless when planned: df-{ordinal} lacks the keys {lacks:b}")
+            });
+        }
+        for (replid, keys, is_undated) in &decision.reachable {
+            let more = keys & truth.kept & !decision.own;
+            let comparable =
+                !(*is_undated || truth.amnesia) || (decision.own == 0 && decision.was_undated);
+            self.require(more == 0 || !comparable, || format!("Never emptier: df-{ordinal} serves, but process {replid} also had the keys {more:b}"))?;
+        }
+        // Out of reach, a better copy is waited for, if not for ever.
+        if master.keys == 0
+            && decision.was_undated
+            && self.now < truth.last_served + COLD_START_WAIT
+        {
+            for (holder, slot) in self.slots.iter().enumerate() {
+                let process = slot
+                    .pod
+                    .as_ref()
+                    .filter(|pod| !pod.leaving)
+                    .and_then(|pod| pod.process.as_ref());
+                let held = process
+                    .filter(|process| process.is_whole())
+                    .map_or(if process.is_some() { 0 } else { slot.disk }, |process| process.keys);
+                self.require(held & truth.kept == 0, || {
+                    format!("Never emptier: df-{ordinal} serves empty, but df-{holder} has data")
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn check_write(&mut self, ordinal: usize, key: Keys) -> Result<(), Violation> {
+        self.truth.written += 1;
+        self.check_step()?;
+        let replid = self.process(ordinal).map(|process| process.replid);
+        if replid == self.truth.master {
+            self.truth.kept |= key & !EXPIRING;
+            return Ok(());
+        }
+        // A master with no successor is not armed, so it is not held to this if it is deleted.
+        let decision = self.truth.master.and_then(|master| self.truth.decisions.get(&master));
+        let replaced = decision.is_some_and(|decision| {
+            decision.predecessor == replid && decision.cause != Cause::Chosen
+        });
+        let since = replid.and_then(|replid| self.truth.cut_off.get(&replid));
+        let overdue = since.is_some_and(|since| self.now > since + SELF_FENCE_BOUND)
+            && self.has_been_alone(ordinal);
+        self.require(!(replaced && overdue), || {
+            format!("One writer: df-{ordinal} is replaced and cut off, and still takes writes")
+        })
+    }
+
+    fn has_been_alone(&self, ordinal: usize) -> bool {
+        let pod = self.slots[ordinal].pod.as_ref();
+        pod.is_some_and(|pod| {
+            self.now > pod.operator_heard.max(self.truth.replaced_at) + SELF_FENCE_BOUND
+        })
+    }
+
+    /// After replication has touched a process: what it had must not be gone from the instance.
+    pub fn check_flush(&self, ordinal: usize, before: &Process) -> Result<(), Violation> {
+        let Some(after) =
+            self.process(ordinal).filter(|after| before.is_whole() && !after.is_whole())
+        else {
+            return Ok(());
+        };
+        self.require(
+            self.truth.master != Some(before.replid)
+                || !before.is_master()
+                || self.is_replaced(before),
+            || format!("Never emptier: the master df-{ordinal} was flushed"),
+        )?;
+        let source = self.processes().find(|(_, source)| {
+            after.upstream.as_ref().is_some_and(|upstream| upstream.replid == source.replid)
+        });
+        let Some((_, source)) =
+            source.filter(|(_, source)| self.truth.master == Some(source.replid))
+        else {
+            return Ok(());
+        };
+        let lost = before.keys & self.truth.kept & !source.keys;
+        self.require(lost == 0, || {
+            format!("Never emptier: df-{ordinal} was overwritten, and had the keys {lost:b}")
+        })
+    }
+
+    /// Whether a master has a successor, which may not be serving yet.
+    fn is_replaced(&self, master: &Process) -> bool {
+        self.api.record.lineage.first() != Some(&master.replid.to_string())
+    }
+
+    pub fn check_converged(&self) -> Result<(), Violation> {
+        let [ordinal] = self.endpoints()[..] else {
+            return Err(Violation("Always routed: the Service has no endpoint".into()));
+        };
+        let master = self
+            .process(ordinal)
+            .filter(|master| master.is_master() && master.open && !master.frozen);
+        let master = master
+            .ok_or(Violation("Always routed: the Service leads to no writable master".into()))?;
+        self.require(self.api.record.lineage.first() == Some(&master.replid.to_string()), || {
+            "Quiet and true: the record names another master".into()
+        })?;
+        self.require(self.truth.kept & !master.keys == 0, || {
+            "Never emptier: the master lost keys while it served".into()
+        })?;
+        for other in 0..self.slots.len() {
+            let label = if other == ordinal { Label::Master } else { Label::Replica };
+            let is_marked = self.api.pods[other].as_ref().is_some_and(|pod| {
+                pod.ready && pod.deleted.is_none() && pod.marks.role == Some(label)
+            });
+            let is_synced = |replica: &Process| {
+                let mut caught_up = replica.clone();
+                caught_up.replicate(Some(master), true);
+                replica.is_attached_to(master)
+                    && replica.is_whole()
+                    && replica.open
+                    && !replica.frozen
+                    && caught_up.keys == master.keys
+            };
+            let is_whole =
+                is_marked && (other == ordinal || self.process(other).is_some_and(is_synced));
+            self.require(is_whole, || {
+                format!("Always routed: df-{other} is not a labelled, Ready and exact copy")
+            })?;
+        }
+        Ok(())
+    }
+}

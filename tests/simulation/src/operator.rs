@@ -1,0 +1,430 @@
+//! The operator's process around `decide`: the Lease, caches, heartbeats, and each step's effect.
+//! It follows `controller/` and `server/session.rs`, one step at a time.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use dragonfly_api::PodId;
+
+use crate::dragonfly::{Ip, Link, Process, address};
+use crate::election::{
+    self, Member, Observed, Plan, Report, Route, Step, Storage, Timers, Verdict, Wait,
+};
+use crate::kubernetes::Api;
+use crate::world::{API, Dialled, World};
+use crate::{Time, Violation};
+
+const LEASE: Time = 5_000;
+const TENURE: Time = 4_000;
+
+pub struct Operator {
+    pub node: usize,
+    pub frozen: bool,
+    pub stopped: bool,
+    /// Its watches deliver nothing.
+    pub deaf: bool,
+    pub waits_for: Option<Wait>,
+    leads_until: Time,
+    cache: Api,
+    timers: Timers,
+    /// By address: whether it is silent rather than busy, and since when.
+    unanswered: BTreeMap<Ip, (bool, Time)>,
+    pass: Option<Pass>,
+}
+
+struct Pass {
+    steps: VecDeque<Step>,
+    /// How many of them end the pass if they fail.
+    critical: usize,
+    view: Api,
+    /// By pod UID, the process that the connection leads to.
+    sessions: BTreeMap<String, u32>,
+    began: Time,
+}
+
+/// A command that timed out, and is still on its way.
+pub struct Late {
+    replid: u32,
+    step: Step,
+    due: Time,
+}
+
+impl Operator {
+    pub fn new(node: usize) -> Self {
+        Self {
+            node,
+            frozen: false,
+            stopped: false,
+            deaf: false,
+            waits_for: None,
+            leads_until: 0,
+            cache: Api::default(),
+            timers: Timers::default(),
+            unanswered: BTreeMap::new(),
+            pass: None,
+        }
+    }
+
+    fn step_down(&mut self) {
+        (self.timers, self.pass, self.waits_for) = (Timers::default(), None, None);
+        self.unanswered.clear();
+    }
+}
+
+pub fn ordinal(pod: &PodId) -> usize {
+    usize::from(pod.name.as_bytes()[3] - b'0')
+}
+
+impl World {
+    /// One observation or one step. Says whether there is more to do at once.
+    pub fn run_operator(&mut self, index: usize) -> Result<bool, Violation> {
+        let (now, node) = (self.now, self.operators[index].node);
+        let (reaches_api, powered) = (self.linked(node, API), self.powered[node]);
+        let operator = &mut self.operators[index];
+        if operator.stopped || operator.frozen || !powered {
+            return Ok(false);
+        }
+        if now >= operator.leads_until {
+            operator.step_down();
+        }
+        if reaches_api
+            && self
+                .api
+                .lease
+                .is_none_or(|(holder, renewed)| holder == index || now >= renewed + LEASE)
+        {
+            (self.api.lease, operator.leads_until) = (Some((index, now)), now + TENURE);
+        }
+        if now >= operator.leads_until {
+            return Ok(false);
+        }
+        // Every call has a deadline.
+        match operator.pass.take().filter(|pass| now < pass.began + 10_000) {
+            Some(pass) => self.act(index, pass)?,
+            None => self.observe(index),
+        }
+        Ok(self.operators[index].pass.is_some())
+    }
+
+    fn observe(&mut self, index: usize) {
+        let reaches_api = self.linked(self.operators[index].node, API);
+        if reaches_api && !self.operators[index].deaf {
+            self.operators[index].cache.clone_from(&self.api);
+        }
+        let mut view = self.operators[index].cache.clone();
+        let (mut plan, mut sessions) = self.decide(index, &view);
+        if !plan.is_idle() && view != self.api {
+            if !reaches_api {
+                return;
+            }
+            view = self.api.clone();
+            (plan, sessions) = self.decide(index, &view);
+        }
+        if view.service.is_none() && self.api.service.is_none() && reaches_api {
+            self.api.service = Some(Route { pin: Some(String::new()), ..Route::default() });
+            self.api.service_version += 1;
+        }
+        self.arm(&plan, &sessions);
+        let waits_for =
+            if let Verdict::Waiting(wait) = &plan.verdict { Some(wait.clone()) } else { None };
+        if waits_for != self.operators[index].waits_for {
+            self.tell(|_| format!("operator {index} waits for: {waits_for:?}"));
+        }
+        self.operators[index].waits_for = waits_for;
+        if !plan.is_idle() && reaches_api {
+            self.truth.note_plan(&plan, &self.slots, &sessions);
+            let critical = plan.steps.len();
+            let steps = plan.steps.into_iter().chain(plan.repairs).collect();
+            self.operators[index].pass =
+                Some(Pass { steps, critical, view, sessions, began: self.now });
+        }
+    }
+
+    fn decide(&mut self, index: usize, view: &Api) -> (Plan, BTreeMap<String, u32>) {
+        let (mut members, mut sessions) = (Vec::new(), BTreeMap::new());
+        for (ordinal, object) in
+            (0..).zip(&view.pods).filter_map(|(ordinal, object)| Some((ordinal, object.as_ref()?)))
+        {
+            let (report, replid) = self.ask(index, object.ip);
+            sessions.extend(replid.map(|replid| (object.id.uid.clone(), replid)));
+            members.push(Member {
+                id: object.id.clone(),
+                ordinal,
+                ip: Some(address(object.ip)),
+                terminating: object.deleted.is_some(),
+                ready: object.ready,
+                has_door: true,
+                storage: if self.persistent { Storage::Own } else { Storage::None },
+                marks: object.marks.clone(),
+                report,
+            });
+        }
+        let seen = Observed {
+            name: "df".into(),
+            wanted: self.slots.len() as u32,
+            members,
+            record: view.record.clone(),
+            routes: view.service.iter().cloned().collect(),
+            elect: view.elect.clone(),
+            self_fence: true,
+            ..Observed::default()
+        };
+        let timers = &mut self.operators[index].timers;
+        timers.advance(Duration::from_millis(self.now), &seen);
+        (election::decide(&seen, timers), sessions)
+    }
+
+    fn ask(&mut self, index: usize, ip: Ip) -> (Report, Option<u32>) {
+        let now = self.now;
+        let answer = |world: &Self, process: &Process| {
+            let online = world.attached(process).filter(|(_, replica)| {
+                replica.upstream.as_ref().is_some_and(|upstream| upstream.link == Link::Online)
+            });
+            let online =
+                online.filter_map(|(ordinal, _)| Some(world.slots[ordinal].pod.as_ref()?.ip));
+            (Report::Answered(process.report(online, now)), Some(process.replid))
+        };
+        let answered = match self.dial(self.operators[index].node, ip) {
+            Dialled::Nothing => Err(true),
+            Dialled::Refused => Ok((Report::Down, None)),
+            Dialled::Stranger => Ok(answer(self, &Self::stranger())),
+            Dialled::Pod(ordinal) => self
+                .process(ordinal)
+                .filter(|process| !process.frozen)
+                .map(|process| answer(self, process))
+                .ok_or(false),
+        };
+        let unanswered = &mut self.operators[index].unanswered;
+        let before = unanswered.remove(&ip);
+        answered.unwrap_or_else(|silent| {
+            let since = before
+                .filter(|(was_silent, _)| *was_silent == silent)
+                .map_or(now, |(_, since)| since);
+            unanswered.insert(ip, (silent, since));
+            let lasted = Duration::from_millis(now - since);
+            (if silent { Report::Silent(lasted) } else { Report::Busy(lasted) }, None)
+        })
+    }
+
+    fn arm(&mut self, plan: &Plan, sessions: &BTreeMap<String, u32>) {
+        for pod in self.slots.iter_mut().filter_map(|slot| slot.pod.as_mut()) {
+            let Some(process) = pod
+                .process
+                .as_ref()
+                .filter(|process| sessions.values().any(|replid| *replid == process.replid))
+            else {
+                continue;
+            };
+            pod.operator_heard = self.now;
+            match &plan.verdict {
+                Verdict::Master { pod: master, .. }
+                    if sessions.get(&master.uid) == Some(&process.replid) =>
+                {
+                    pod.guard = plan.guard
+                }
+                _ if !process.is_master() => pod.guard = 0,
+                _ => {}
+            }
+        }
+    }
+
+    fn act(&mut self, index: usize, mut pass: Pass) -> Result<(), Violation> {
+        let Some(step) = pass.steps.pop_front() else { return Ok(()) };
+        self.acts += 1;
+        let ran = self.take(index, &mut pass, &step)?;
+        // The reply can be lost, too.
+        let worked = ran && !(self.faulty && self.dice.u8(..40) == 0);
+        self.tell(|_| {
+            let outcome = if worked {
+                ""
+            } else if ran {
+                " (runs, but times out)"
+            } else {
+                " (fails)"
+            };
+            format!("operator {index}: {}{outcome}", brief(&step))
+        });
+        // A promotion's reply is not waited for.
+        let goes_on =
+            worked || pass.critical == 0 || (matches!(step, Step::Promote(_)) && self.dice.bool());
+        pass.critical = pass.critical.saturating_sub(1);
+        self.operators[index].pass = (goes_on && !pass.steps.is_empty()).then_some(pass);
+        Ok(())
+    }
+
+    fn take(&mut self, index: usize, pass: &mut Pass, step: &Step) -> Result<bool, Violation> {
+        let (node, now) = (self.operators[index].node, self.now);
+        let pod = match step {
+            Step::Fence(pod) | Step::Open(pod) | Step::Promote(pod) | Step::Schedule(pod, _) => pod,
+            Step::Follow { replica: pod, .. } | Step::CatchUp { successor: pod, .. } => pod,
+            _ => {
+                let written = self.linked(node, API) && self.write(pass, step);
+                // Replies to its own writes keep the cache current, even with no watch.
+                let cache = &mut self.operators[index].cache;
+                match step {
+                    Step::Record(record, _) if written => cache.record = record.clone(),
+                    Step::Route(..) if written => cache.service.clone_from(&self.api.service),
+                    _ => {}
+                }
+                return Ok(written);
+            }
+        };
+        let (target, replid) = (ordinal(pod), pass.sessions[&pod.uid]);
+        self.require(replid != Self::stranger().replid, || {
+            format!("Own pods only: {} went to a stranger", brief(step))
+        })?;
+        let Some(process) = self.process(target).filter(|process| process.replid == replid) else {
+            return Ok(false);
+        };
+        if process.frozen || !self.linked(node, target) {
+            let due = now + self.dice.u64(..2000);
+            self.late.push(Late { replid, step: step.clone(), due });
+            return Ok(false);
+        }
+        match step {
+            Step::CatchUp { master, .. } => {
+                self.catch_up(node, ordinal(master), target, pass.sessions[&master.uid])
+            }
+            Step::Follow { master, .. } => {
+                let ip = pass.view.pods[ordinal(master)].as_ref().map(|pod| pod.ip);
+                self.prepare_to_follow(target);
+                self.process_mut(target)
+                    .into_iter()
+                    .for_each(|process| process.pending_follow = ip.map(|ip| (ip, now)));
+                self.replicate(target).map(|()| true)
+            }
+            _ => self.command(target, step).map(|()| true),
+        }
+    }
+
+    fn prepare_to_follow(&mut self, target: usize) {
+        let attached: Vec<_> = self
+            .process(target)
+            .iter()
+            .flat_map(|master| self.attached(master))
+            .map(|(replica, _)| replica)
+            .collect();
+        for replica in attached {
+            self.process_mut(replica)
+                .and_then(|replica| replica.upstream.as_mut())
+                .into_iter()
+                .for_each(|upstream| upstream.dropped = true);
+        }
+        let Some(process) = self.process_mut(target) else { return };
+        (process.open, process.clients) = (false, false);
+        process.partial_sync = false;
+    }
+
+    fn command(&mut self, target: usize, step: &Step) -> Result<(), Violation> {
+        let Some(process) = self.process_mut(target) else { return Ok(()) };
+        match step {
+            Step::Fence(_) => (process.open, process.clients) = (false, false),
+            Step::Open(_) => (process.open, process.partial_sync) = (true, true),
+            Step::Promote(_) => {
+                let before = process.clone();
+                process.promote();
+                self.truth.note_promotion(&before);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn catch_up(
+        &mut self,
+        node: usize,
+        master: usize,
+        successor: usize,
+        replid: u32,
+    ) -> Result<bool, Violation> {
+        let reached = self.process(master).filter(|process| {
+            process.replid == replid && !process.frozen && self.linked(node, master)
+        });
+        let Some(target) = reached.map(Process::offset) else { return Ok(false) };
+        self.replicate(successor)?;
+        Ok(self
+            .process(successor)
+            .and_then(|replica| replica.upstream.as_ref()?.offset)
+            .is_some_and(|offset| offset >= target))
+    }
+
+    fn write(&mut self, pass: &mut Pass, step: &Step) -> bool {
+        let api = &mut self.api;
+        match step {
+            Step::Record(record, _) if api.record_version == pass.view.record_version => {
+                self.backups.push(std::mem::replace(&mut api.record, record.clone()));
+                api.record_version += 1;
+                pass.view.record_version = api.record_version;
+            }
+            Step::Route(pod, record)
+                if api.service_version == pass.view.service_version && api.service.is_some() =>
+            {
+                api.service = Some(Route { pin: Some(pod.name.clone()), record: record.clone() });
+                api.service_version += 1;
+            }
+            Step::Mark(pod, _) | Step::Evict(pod, _) => {
+                let Some(object) =
+                    api.pods[ordinal(pod)].as_mut().filter(|object| object.id == *pod)
+                else {
+                    return false;
+                };
+                match step {
+                    Step::Mark(_, marks) => object.marks = marks.clone(),
+                    _ => object.deleted = Some((self.now, true)),
+                }
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// A frozen process reads its sockets when it thaws; a cut link delivers some time after it heals.
+    pub fn deliver_late_commands(&mut self) -> Result<(), Violation> {
+        for late in std::mem::take(&mut self.late) {
+            let Some((target, process)) =
+                self.processes().find(|(_, process)| process.replid == late.replid)
+            else {
+                continue;
+            };
+            let is_blocked = process.frozen
+                || self.operators.iter().any(|operator| !self.linked(operator.node, target));
+            if is_blocked {
+                self.late.push(Late {
+                    due: if process.frozen { 0 } else { self.now + self.dice.u64(..2000) },
+                    ..late
+                });
+            } else if self.now < late.due {
+                self.late.push(late);
+            } else if matches!(late.step, Step::Fence(_) | Step::Open(_) | Step::Promote(_)) {
+                self.tell(|_| format!("a command arrives late: {}", brief(&late.step)));
+                self.command(target, &late.step)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn brief(step: &Step) -> String {
+    let name = |pod: &Option<PodId>| pod.as_ref().map_or("-".into(), |pod| pod.name.clone());
+    match step {
+        Step::Record(record, cause) => {
+            let (epoch, master, successor) =
+                (record.epoch, name(&record.master), name(&record.successor));
+            format!(
+                "record epoch {epoch}, master {master}, successor {successor}, lineage {:?}, behind {:?}, {cause:?}",
+                record.lineage, record.behind
+            )
+        }
+        Step::Fence(pod) => format!("fence {}", pod.name),
+        Step::Open(pod) => format!("open {}", pod.name),
+        Step::CatchUp { master, successor } => {
+            format!("let {} catch up with {}", successor.name, master.name)
+        }
+        Step::Promote(pod) => format!("promote {}", pod.name),
+        Step::Mark(pod, marks) => format!("label {} {:?}", pod.name, marks.role),
+        Step::Route(pod, _) => format!("route to {}", pod.name),
+        Step::Follow { replica, master } => format!("point {} at {}", replica.name, master.name),
+        Step::Evict(pod, why) => format!("evict {} ({why:?})", pod.name),
+        Step::Schedule(pod, saves) => format!("schedule {} {saves}", pod.name),
+    }
+}
