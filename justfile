@@ -30,7 +30,7 @@ up: build
 # Rebuild the images, and install or restart the operator on the running cluster
 install: build
     tests/lab/images {{ profile }}
-    {{ lab }} exec helm upgrade --install dragonfly-operator charts/dragonfly-operator --namespace dragonfly-system --create-namespace --reset-values --wait >/dev/null
+    {{ lab }} exec helm upgrade --install dragonfly-operator charts/dragonfly-operator --namespace dragonfly-system --create-namespace --reset-values --force-conflicts --wait >/dev/null
     {{ lab }} exec kubectl --namespace dragonfly-system delete pods --all >/dev/null
     {{ lab }} exec kubectl --namespace dragonfly-system rollout status deployment --timeout 60s
 

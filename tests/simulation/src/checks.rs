@@ -32,7 +32,7 @@ pub struct Truth {
     cut_off: BTreeMap<u32, Time>,
     /// Both copies of the record were lost or old at once, so lineages may be beyond telling apart.
     amnesia: bool,
-    latest_epoch: i64,
+    latest: (i64, bool),
     /// A person has chosen a master, and answers for where its data came from.
     was_overruled: bool,
     pub freed: Vec<Ip>,
@@ -119,14 +119,13 @@ impl World {
     pub fn check_step(&mut self) -> Result<(), Violation> {
         let endpoints = self.endpoints();
         self.require(endpoints.len() <= 1, || "One writer: the Service has two endpoints".into())?;
-        let epoch = self
-            .api
-            .service
-            .iter()
-            .map(|route| route.record.epoch)
-            .fold(self.api.record.epoch, i64::max);
-        self.truth.amnesia |= epoch < self.truth.latest_epoch;
-        self.truth.latest_epoch = epoch;
+        let copies = self.api.service.iter().map(|route| &route.record).chain([&self.api.record]);
+        let latest = copies
+            .map(|record| (record.epoch, record.successor.is_none()))
+            .max()
+            .unwrap_or_default();
+        self.truth.amnesia |= latest < self.truth.latest;
+        self.truth.latest = latest;
         for ordinal in 0..self.slots.len() {
             let reaches_api = self.linked(ordinal, API);
             let Some(pod) = &self.slots[ordinal].pod else { continue };

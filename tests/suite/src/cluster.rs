@@ -4,14 +4,17 @@ use std::path::PathBuf;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, ListParams};
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
+use crate::server::Connection;
 use crate::{eventually, repository};
 
 pub const OPERATOR_NAMESPACE: &str = "dragonfly-system";
+pub const SMALL_SERVER: &str =
+    "--admin_port=9999 --admin_nopass --proactor_threads=1 --maxmemory=300mb";
 pub const LEASE: &str = "31079dea.dragonflydb.io";
 
 /// Runs a program to its end, and gives its output.
@@ -115,6 +118,31 @@ impl Namespace {
         )
         .await
         .map(drop)
+    }
+
+    /// The id of a pod's process, which the lab started.
+    pub async fn process(&self, pod: &str, program: &str) -> Result<String> {
+        let uid = text(&self.get("Pod", pod).await?["metadata"]["uid"]);
+        Ok(lab(&format!("pid {uid} {program}")).await?.trim().into())
+    }
+
+    /// Without the time that kubectl takes to start.
+    pub async fn patch_now(&self, kind: &str, name: &str, patch: Value) -> Result<()> {
+        self.api(kind).0.patch(name, &Default::default(), &Patch::Merge(patch)).await?;
+        Ok(())
+    }
+
+    /// Starts a server with no operator, which stays dead if it is killed. Gives its address.
+    pub async fn bare_server(&self, name: &str, node: &str, command: &str) -> Result<String> {
+        let container = json!({"name": "dragonfly", "image": "docker.dragonflydb.io/dragonflydb/dragonfly:v1.39.0", "args": words(command)});
+        let spec = json!({"nodeName": format!("node-{node}"), "restartPolicy": "Never", "containers": [container]});
+        self.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"server": name}}, "spec": spec})).await?;
+        eventually(&format!("{name} answers"), async || {
+            let ip = text(&self.get("Pod", name).await?["status"]["podIP"]);
+            ensure!(!ip.is_empty(), "it has no address");
+            Connection::open(&ip, 6379).await?.run("PING").await.map(|()| ip)
+        })
+        .await
     }
 
     fn api(&self, kind: &str) -> (Api<DynamicObject>, ApiResource) {
@@ -237,6 +265,19 @@ impl Operator {
 
     pub async fn start(&self) -> Result<()> {
         self.configure("").await
+    }
+
+    /// The number of the leader's node.
+    pub async fn leaders_node(&self) -> Result<String> {
+        Ok(text(&self.leader().await?["spec"]["nodeName"]).replace("node-", ""))
+    }
+
+    /// The number of a node that runs no operator.
+    pub async fn other_node(&self) -> Result<String> {
+        let pods = self.0.list("Pod", "").await?;
+        let is_free =
+            |node: &&str| pods.iter().all(|pod| pod["spec"]["nodeName"] != format!("node-{node}"));
+        Ok(["1", "2", "3"].into_iter().find(is_free).context("every node runs an operator")?.into())
     }
 
     /// The pod that holds the Lease.

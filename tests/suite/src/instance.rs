@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use dragonfly_api::DragonflyStatus;
 use serde_json::{Value, json};
 
-use crate::cluster::{Namespace, items, lab, run, text};
+use crate::cluster::{Namespace, items, run, text};
 use crate::eventually;
 use crate::server::Connection;
 
@@ -43,6 +43,26 @@ impl Instance {
         let instance = Self::create(namespace, "cache", spec).await?;
         instance.whole().await?;
         instance.write_everywhere(0..100).await?;
+        Ok(instance)
+    }
+
+    /// A whole instance whose first `together` pods, the master among them, are on one node.
+    pub async fn with_master_on(
+        namespace: &Namespace,
+        name: &str,
+        node: &str,
+        together: u32,
+        mut spec: Value,
+    ) -> Result<Self> {
+        let replicas = std::mem::replace(&mut spec["replicas"], json!(together));
+        namespace
+            .kubectl(&format!("cordon --selector=kubernetes.io/hostname!=node-{node}"))
+            .await?;
+        let instance = Self::create(namespace, name, spec).await?;
+        instance.whole().await?;
+        namespace.kubectl("uncordon node-1 node-2 node-3").await?;
+        instance.edit(json!({"replicas": replicas})).await?;
+        instance.whole().await?;
         Ok(instance)
     }
 
@@ -252,10 +272,8 @@ impl Instance {
         Ok(())
     }
 
-    /// The id of the pod's server process, which the lab started.
     pub async fn process(&self, pod: &str) -> Result<String> {
-        let uid = text(&self.namespace.get("Pod", pod).await?["metadata"]["uid"]);
-        Ok(lab(&format!("pid {uid} dragonfly")).await?.trim().into())
+        self.namespace.process(pod, "dragonfly").await
     }
 
     pub async fn signal(&self, pod: &str, name: &str) -> Result<()> {

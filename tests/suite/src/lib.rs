@@ -1,7 +1,8 @@
-//! What the end-to-end tests and the demo share: the lab's cluster, used as a person would use it.
+//! What the tests, the demo and the benchmark share: the lab's cluster, used as a person would use it.
 
 pub mod cluster;
 pub mod instance;
+pub mod load;
 pub mod server;
 pub mod velero;
 

@@ -46,6 +46,19 @@ impl Connection {
         Ok(self.call::<(String, String)>(&["CONFIG", "GET", name]).await?.1)
     }
 
+    /// Closes the connections that come from `ip`.
+    pub async fn disconnect(&self, ip: &str) -> Result<()> {
+        let list: String = self.ask("CLIENT LIST").await?;
+        for id in list
+            .lines()
+            .filter(|line| line.contains(&format!(" addr={ip}:")))
+            .filter_map(|line| line.split([' ', '=']).nth(1))
+        {
+            self.run(&format!("CLIENT KILL ID {id}")).await?;
+        }
+        Ok(())
+    }
+
     /// Sets `key:N` to N.
     pub async fn write_keys(&self, numbers: Range<u64>) -> Result<()> {
         let pairs: Vec<_> = numbers.map(|number| (format!("key:{number}"), number)).collect();

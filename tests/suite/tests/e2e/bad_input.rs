@@ -26,6 +26,8 @@ fn refusable() -> Vec<(Value, &'static str)> {
         (json!({"labels": {"role": "cache"}}), "spec.labels"),
         (json!({"podMetadata": {"labels": {"role": "master"}}}), "use another key"),
         (json!({"pdb": {"minAvailable": 1, "maxUnavailable": 1}}), "spec.pdb"),
+        (json!({"failover": {"hungTimeout": "15"}}), "such as 1500ms"),
+        (json!({"failover": {"unreachableTimeout": "10ms"}}), "at least 1s"),
         cron("@hourly"),
         cron("61 * * * *"),
         cron("0 0 * * * *"),
@@ -126,8 +128,8 @@ async fn objects_stored_under_looser_rules_stay_editable() -> Result<()> {
     alone("stored", async |namespace, operator| {
         let loose = json!([{"op": "replace", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec", "value": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}]);
         run("kubectl", &["patch", "crd", "dragonflies.dragonflydb.io", "--type=json", "-p", &loose.to_string()], "").await?;
-        // The Go operator's CRD refuses malformed quantities too.
-        let specs = refusable().into_iter().map(|(spec, _)| spec).filter(|spec| spec["resources"].is_null() && spec["tiering"].is_null());
+        // The Go operator's CRD refuses malformed quantities too, and has no `failover`.
+        let specs = refusable().into_iter().map(|(spec, _)| spec).filter(|spec| ["resources", "tiering", "failover"].iter().all(|field| spec[field].is_null()));
         let mut stored = Vec::new();
         for (number, spec) in specs.enumerate() {
             stored.push(eventually("it is stored", async || Instance::create(namespace, &format!("old-{number}"), spec.clone()).await).await?);

@@ -125,17 +125,7 @@ async fn the_best_copy_is_promoted_when_every_pod_follows_a_dead_address() -> Re
         let lagging = cache.process(&replicas[0]).await?;
         dragonfly_suite::instance::signal(&lagging, "STOP").await?;
         let master = cache.admin(&old).await?;
-        let from_lagging = format!(" addr={}:", cache.ip(&replicas[0]).await?);
-        for line in master
-            .ask::<String>("CLIENT LIST")
-            .await?
-            .lines()
-            .filter(|line| line.contains(&from_lagging))
-        {
-            master
-                .run(&format!("CLIENT KILL ID {}", line.split([' ', '=']).nth(1).unwrap()))
-                .await?;
-        }
+        master.disconnect(&cache.ip(&replicas[0]).await?).await?;
         master.write_keys(100..200).await?;
         eventually("the other has them", async || {
             cache.admin(&replicas[1]).await?.check_keys(0..200).await

@@ -3,9 +3,11 @@
 mod bad_input;
 mod election;
 mod examples;
+mod failover;
 mod features;
 mod objects;
 mod operator;
+mod partitions;
 mod restore;
 
 use std::panic::{AssertUnwindSafe, resume_unwind};
@@ -13,7 +15,7 @@ use std::sync::Once;
 
 use anyhow::Result;
 use dragonfly_suite::announce;
-use dragonfly_suite::cluster::{Namespace, Operator, runs_real_server, server_in_use};
+use dragonfly_suite::cluster::{Namespace, Operator, lab, runs_real_server, server_in_use};
 use futures::FutureExt;
 use tokio::sync::RwLock;
 
@@ -26,7 +28,7 @@ async fn scenario(name: &str, test: impl AsyncFnOnce(&Namespace) -> Result<()>) 
     in_namespace(name, test, async || Ok(())).await
 }
 
-/// Runs a test with the cluster to itself, and puts the operator back as it was.
+/// Runs a test with the cluster to itself, and puts the nodes and the operator back as they were.
 async fn alone(
     name: &str,
     test: impl AsyncFnOnce(&Namespace, &Operator) -> Result<()>,
@@ -34,6 +36,8 @@ async fn alone(
     let _exclusive = CLUSTER.write().await;
     let operator = Operator::installed().await?;
     let put_back = async || {
+        lab("mend").await?;
+        operator.0.kubectl("uncordon node-1 node-2 node-3").await?;
         operator.start().await?;
         operator.leader().await.map(drop)
     };

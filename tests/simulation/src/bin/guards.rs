@@ -1,0 +1,91 @@
+//! Removes each guard in a copy of the sources, and expects the simulation to notice.
+//! `guards [WORD]` tries only those whose names hold the word.
+
+use std::error::Error;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+const HISTORIES: &str = "100000";
+const CHOICE: &str = "operator/src/election/choice.rs";
+const CHANGE: &str = "operator/src/election/change.rs";
+const INCUMBENT: &str = "operator/src/election/incumbent.rs";
+const OBSERVED: &str = "operator/src/election/observed.rs";
+const REPLICATION: &str = "operator/src/election/replication.rs";
+/// These stand for guards in `server/`, `controller/` and the pod template, which the model mirrors.
+const MODEL_OPERATOR: &str = "tests/simulation/src/operator.rs";
+const MODEL_SERVER: &str = "tests/simulation/src/dragonfly.rs";
+
+/// The name, the file, the text, and what takes its place.
+#[rustfmt::skip]
+const GUARDS: &[(&str, &str, &str, &str)] = &[
+    ("the furthest replica wins", CHOICE, "server.pending_follow.is_none(), server.offset)", "server.pending_follow.is_none(), 0)"),
+    ("data beats no data", CHOICE, "(self.is_current(live), server.keys > 0,", "(self.is_current(live), false,"),
+    ("a fragment is not promoted", OBSERVED, "!self.loading && (self.is_master() || self.offset.is_some())", "!self.loading"),
+    ("a stranger's data is not promoted", CHOICE, "(live.server.is_master() || is_vouched_for)", "(true || is_vouched_for)"),
+    ("a load is waited for", CHOICE, "!loading.is_empty() && !current", "false"),
+    ("an absent pod is waited for", CHOICE, "if !absent.is_empty() &&", "if false &&"),
+    ("a pending REPLICAOF bars promotion", CHOICE, "if best.server.pending_follow.is_some()", "if false"),
+    ("a new replid is a restart", INCUMBENT, "&& view.record.lineage.first() == Some(&live.server.replid)", ""),
+    ("a restarted successor is not finished", INCUMBENT, ".filter(was_promoted)", ""),
+    ("a routed successor is not dropped", INCUMBENT, "(successor.is_unreachable()", "(false"),
+    ("the Service keeps a copy of the record", OBSERVED, "age(copy) > age(latest)", "false && age(copy) > age(latest)"),
+    ("rivals are fenced", CHANGE, "live.server.takes_clients()", "false && live.server.open"),
+    ("a handover catches up", CHANGE, "if let Some(master) = from {", "if let Some(master) = from.filter(|_| false) {"),
+    ("an unreachable old master is evicted", CHANGE, "&& is_given_up(view, member)", "&& false"),
+    ("the self-fence is armed", CHANGE, "if seen.self_fence", "if false"),
+    ("a spare copy is kept aside", REPLICATION, "!has_synced &&", "false && !has_synced &&"),
+    ("a stuck replica is restarted", REPLICATION, "if is_stuck(view, member)", "if false"),
+    ("the door", MODEL_SERVER, "open: false,", "open: true,"),
+    ("replicas break off from a restarted master", MODEL_SERVER, "peer.replid == upstream.replid {", "true {"),
+    ("partial sync is off for a re-pointing", MODEL_OPERATOR, "process.partial_sync = false;", ""),
+    ("links are closed before a demotion", MODEL_OPERATOR, "upstream.dropped = true", "upstream.dropped |= false"),
+    ("a stale cache is not acted on", MODEL_OPERATOR, "!plan.is_idle() && view != self.api", "false"),
+];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let copy = root.join("target/guards");
+    fs::create_dir_all(&copy)?;
+    let sources = ["Cargo.toml", "Cargo.lock", "api", "operator", "tests"];
+    Command::new("cp").arg("-a").args(sources).arg(&copy).current_dir(&root).status()?;
+
+    let word = std::env::args().nth(1).unwrap_or_default();
+    let mut missed = 0;
+    for (name, file, text, stand_in) in GUARDS.iter().filter(|(name, ..)| name.contains(&word)) {
+        let source = fs::read_to_string(root.join(file))?;
+        if source.matches(text).count() != 1 {
+            return Err(format!("\"{name}\": {file} must hold `{text}` exactly once").into());
+        }
+        fs::write(copy.join(file), source.replace(text, stand_in))?;
+        let run = [
+            "run",
+            "--quiet",
+            "--offline",
+            "--package",
+            "dragonfly-simulation",
+            "--bin",
+            "simulate",
+            HISTORIES,
+        ];
+        let output = Command::new("cargo")
+            .args(run)
+            .env("CARGO_TARGET_DIR", copy.join("target"))
+            .current_dir(&copy)
+            .output()?;
+        fs::write(copy.join(file), source)?;
+        match String::from_utf8(output.stdout)?.lines().find(|line| line.starts_with("seed ")) {
+            Some(verdict) => println!("caught  {name}: {verdict:.90}"),
+            None if output.status.success() => {
+                println!("MISSED  {name}");
+                missed += 1;
+            }
+            None => return Err(String::from_utf8(output.stderr)?.into()),
+        }
+    }
+    if missed == 0 {
+        Ok(())
+    } else {
+        Err(format!("{missed} guards can be removed unnoticed").into())
+    }
+}

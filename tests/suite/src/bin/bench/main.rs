@@ -1,0 +1,100 @@
+//! Measures how long writes stop in a failover, beside the floor, Sentinel and the Go operator.
+//!
+//! `bench [WORD...]` runs the rows whose names hold one of the words. `RUNS` sets the runs per row.
+
+mod others;
+mod ours;
+mod report;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use dragonfly_suite::cluster::{Namespace, Operator, runs_real_server, server_in_use};
+use dragonfly_suite::load::{HASTY, Load, Target};
+use dragonfly_suite::repository;
+use dragonfly_suite::server::Connection;
+use report::{Row, Run};
+
+/// kube-proxy holds a change back if there was another in the last second.
+const CALM: Duration = Duration::from_millis(1500);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Case {
+    Floor,
+    Killed,
+    PowerLoss,
+    PowerLossWithLeader,
+    Hung,
+    Sentinel { millis: u32 },
+    GoOperator,
+}
+
+const CASES: [(&str, Case); 8] = [
+    ("Floor: one selector patch, no operator", Case::Floor),
+    ("Master process killed", Case::Killed),
+    ("Master's node loses power", Case::PowerLoss),
+    ("The same, with the leading operator on it", Case::PowerLossWithLeader),
+    ("Master hung (15 s timeout)", Case::Hung),
+    ("Sentinel at 1 s, master killed", Case::Sentinel { millis: 1000 }),
+    ("Sentinel at 5 s, master killed", Case::Sentinel { millis: 5000 }),
+    ("Go operator, master killed", Case::GoOperator),
+];
+
+/// Writes through `target` from before the fault until writes flow again.
+async fn measure(target: Target, fault: impl AsyncFnOnce() -> Result<()>) -> Result<Run> {
+    let load = Load::start(target.clone(), HASTY).await?;
+    tokio::time::sleep(CALM).await;
+    fault().await?;
+    let tally = load.finish().await?;
+    let lost = Connection::open(&target.address().await?, 6379)
+        .await?
+        .missing(&tally.acknowledged)
+        .await?;
+    Ok(Run { gap: tally.longest_gap, lost })
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let words: Vec<_> = std::env::args().skip(1).collect();
+    let count = std::env::var("RUNS").map_or(Ok(10), |count| count.parse())?;
+    let go_operator = std::env::var("UPSTREAM_OPERATOR_BIN").ok().filter(|path| !path.is_empty());
+    let operator = Operator::installed().await?;
+    println!("The server is {}.", server_in_use()?);
+    let mut rows = Vec::new();
+    for (name, case) in CASES
+        .into_iter()
+        .filter(|(name, _)| words.is_empty() || words.iter().any(|word| name.contains(word)))
+    {
+        let namespace = Namespace::create("bench").await?;
+        let runs = match (case, &go_operator) {
+            (Case::Floor, _) => others::floor(&namespace, count).await?,
+            (Case::Sentinel { millis }, _) => others::sentinel(&namespace, millis, count).await?,
+            (Case::GoOperator, Some(program)) => {
+                others::go_operator(&namespace, &operator, program, count).await?
+            }
+            (Case::GoOperator, None) => Vec::new(),
+            _ => ours::runs(&namespace, &operator, case, count).await?,
+        };
+        namespace.kubectl(&format!("delete namespace {}", namespace.name)).await?;
+        if runs.is_empty() {
+            println!("SKIPPED {name}: UPSTREAM_OPERATOR_BIN is not set");
+            continue;
+        }
+        println!("{name}: {:.3?}", runs.iter().map(|run| run.gap).collect::<Vec<_>>());
+        rows.push(Row {
+            name,
+            runs,
+            is_ours: !matches!(case, Case::Floor | Case::Sentinel { .. } | Case::GoOperator),
+        });
+    }
+    println!("\n{}", report::table(&rows));
+    // Only a whole run on the real server is fit for the docs.
+    let chart = if words.is_empty() && runs_real_server()? {
+        "docs/failover.svg"
+    } else {
+        "target/failover.svg"
+    };
+    std::fs::write(repository(chart), report::chart(&rows))?;
+    println!("The chart is in {chart}.");
+    Ok(())
+}

@@ -1,0 +1,118 @@
+//! A client that writes numbered keys without pause, and reconnects at once when one fails.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::eventually;
+use crate::server::Connection;
+
+/// A SYN that is sent while kube-proxy rewrites its rules can vanish.
+const DIAL: Duration = Duration::from_millis(20);
+const PAUSE: Duration = Duration::from_millis(1);
+/// For a client that gives a silent server up, and for one that waits for it.
+pub const HASTY: Duration = Duration::from_millis(100);
+pub const PATIENT: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub enum Target {
+    Address(String),
+    /// Asks this Sentinel for the master before each connection.
+    Sentinel(Connection),
+}
+
+impl Target {
+    pub async fn address(&self) -> Result<String> {
+        match self {
+            Self::Address(ip) => Ok(ip.clone()),
+            Self::Sentinel(sentinel) => Ok(sentinel
+                .ask::<(String, String)>("SENTINEL GET-MASTER-ADDR-BY-NAME bench")
+                .await?
+                .0),
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Tally {
+    pub acknowledged: Vec<u64>,
+    pub failed: u64,
+    pub longest_gap: Duration,
+    last: Option<Instant>,
+}
+
+pub struct Load {
+    tally: Arc<Mutex<Tally>>,
+    task: JoinHandle<()>,
+}
+
+impl Load {
+    /// Returns once writes flow. Only what happens from then on counts as a failure or a gap.
+    pub async fn start(target: Target, patience: Duration) -> Result<Self> {
+        let tally = Arc::<Mutex<Tally>>::default();
+        let load = Self { task: tokio::spawn(write(target, patience, tally.clone())), tally };
+        load.await_writes(50).await?;
+        let mut tally = load.tally.lock().unwrap();
+        (tally.failed, tally.longest_gap) = (0, Duration::ZERO);
+        drop(tally);
+        Ok(load)
+    }
+
+    pub async fn await_writes(&self, more: usize) -> Result<()> {
+        let count = || self.tally.lock().unwrap().acknowledged.len();
+        let wanted = count() + more;
+        eventually("writes are acknowledged", async || {
+            ensure!(count() >= wanted);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Ends after some more writes, so that a gap that is open now is counted.
+    pub async fn finish(self) -> Result<Tally> {
+        self.await_writes(100).await?;
+        Ok(self.tally.lock().unwrap().clone())
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn write(target: Target, patience: Duration, tally: Arc<Mutex<Tally>>) {
+    let mut connection = None;
+    for number in 1_000_000.. {
+        let attempt = async {
+            let mut stream = match connection.take() {
+                Some(stream) => stream,
+                None => {
+                    timeout(DIAL, TcpStream::connect((target.address().await?, 6379))).await??
+                }
+            };
+            stream.write_all(format!("SET key:{number} {number}\r\n").as_bytes()).await?;
+            let mut reply = [0; 5];
+            timeout(patience, stream.read_exact(&mut reply)).await??;
+            ensure!(&reply == b"+OK\r\n");
+            Ok(stream)
+        };
+        connection = attempt.await.ok();
+        {
+            let (mut tally, now) = (tally.lock().unwrap(), Instant::now());
+            if connection.is_some() {
+                tally.longest_gap = tally.longest_gap.max(now - tally.last.unwrap_or(now));
+                tally.last = Some(now);
+                tally.acknowledged.push(number);
+            } else {
+                tally.failed += 1;
+            }
+        }
+        sleep(if connection.is_some() { PAUSE } else { 3 * PAUSE }).await;
+    }
+}
