@@ -15,6 +15,9 @@ use crate::objects::merge::{Claim, Owner};
 use crate::objects::{self, Kind};
 use crate::request::{self, BRISK, within};
 
+/// A pass walks the wanted ordinals, so an absurd size must not hold up other instances.
+const MOST_PODS: u32 = 10_000;
+
 pub(super) struct Snapshot {
     pub resource: Arc<Stored>,
     pub stateful_set: Option<Arc<DynamicObject>>,
@@ -123,7 +126,7 @@ impl Snapshot {
         let failover = spec.and_then(|spec| spec.failover.clone()).unwrap_or_default();
         Observed {
             name: self.resource.name_any(),
-            wanted: wanted.and_then(|count| u32::try_from(count).ok()).unwrap_or(1),
+            wanted: wanted.and_then(|count| u32::try_from(count).ok()).unwrap_or(1).min(MOST_PODS),
             members,
             record: self.resource.status.record.clone().unwrap_or_default(),
             routes: self.services.iter().map(|service| route(service)).collect(),

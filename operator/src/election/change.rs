@@ -118,14 +118,12 @@ fn serve(view: &View, master: Live, record: Record, cause: Option<Cause>) -> Pla
     let seen = view.seen;
     let mut steps = Vec::new();
     // The record is about to forget the old master, so this is the last chance to end it.
-    let deposed =
-        seen.members.iter().filter(|member| member.id != master.id && is_deposed(view, member));
-    let (recorded, labelled): (Vec<_>, Vec<_>) =
-        deposed.partition(|member| member.is(&view.record.master));
+    let unreached =
+        || seen.members.iter().filter(|member| member.is_unreachable() && !member.terminating);
+    let replaced =
+        unreached().find(|member| member.is(&view.record.master) && cause == Some(Cause::Promoted));
     let evict = |member: &Member| Step::Evict(member.id.clone(), Eviction::Deposed);
-    if cause == Some(Cause::Promoted) {
-        steps.extend(recorded.iter().copied().map(evict));
-    }
+    steps.extend(replaced.map(evict));
     if record != seen.record {
         steps.push(Step::Record(record.clone(), cause));
     }
@@ -143,7 +141,9 @@ fn serve(view: &View, master: Live, record: Record, cause: Option<Cause>) -> Pla
             .iter()
             .all(|route| route.pin.as_ref().is_none_or(|pin| *pin == master.id.name));
     let view = &View { record: &record, ..*view };
-    let mut repairs: Vec<_> = labelled.into_iter().map(evict).collect();
+    let labelled =
+        unreached().filter(|member| member.is_labelled_master() && is_given_up(view, member));
+    let mut repairs: Vec<_> = labelled.filter(|_| replaced.is_none()).map(evict).collect();
     repairs.extend(replication::repairs(view, master));
     let held_aside =
         replication::held_aside(view, master).map(|late| late.id.name.clone()).collect();
@@ -157,12 +157,6 @@ fn serve(view: &View, master: Live, record: Record, cause: Option<Cause>) -> Pla
         states,
         guard,
     }
-}
-
-fn is_deposed(view: &View, member: &Member) -> bool {
-    (member.is(&view.record.master) || member.is_labelled_master())
-        && !member.terminating
-        && is_given_up(view, member)
 }
 
 fn fence_rivals<'a>(view: &View<'a>, master: Live<'a>) -> impl Iterator<Item = Step> {

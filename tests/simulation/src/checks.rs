@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::dragonfly::{EXPIRING, Ip, Keys, Process};
-use crate::election::{Cause, Label, Plan, Step, Verdict};
+use crate::election::{Cause, Label, Plan, Step, SyncState, Verdict};
 use crate::kubernetes::Slot;
 use crate::operator::ordinal;
 use crate::world::{API, STRANGERS_KEY, World};
@@ -237,6 +237,19 @@ impl World {
         let replaced = decision.is_some_and(|decision| {
             decision.predecessor == replid && decision.cause != Cause::Chosen
         });
+        let is_settled = self
+            .truth
+            .master
+            .is_some_and(|master| self.api.record.lineage.first() == Some(&master.to_string()));
+        let is_forgotten = self.api.pods[ordinal].as_ref().is_some_and(|pod| pod.deleted.is_none())
+            && !self.truth.amnesia;
+        let unheard = self.slots[ordinal]
+            .pod
+            .as_ref()
+            .is_some_and(|pod| pod.operator_heard + 1000 < self.truth.replaced_at);
+        self.require(!(replaced && is_settled && is_forgotten && unheard), || {
+            format!("One writer: df-{ordinal} is replaced, but neither fenced nor deleted")
+        })?;
         let since = replid.and_then(|replid| self.truth.cut_off.get(&replid));
         let overdue = since.is_some_and(|since| self.now > since + SELF_FENCE_BOUND)
             && self.has_been_alone(ordinal);
@@ -249,6 +262,40 @@ impl World {
         let pod = self.slots[ordinal].pod.as_ref();
         pod.is_some_and(|pod| {
             self.now > pod.operator_heard.max(self.truth.replaced_at) + SELF_FENCE_BOUND
+        })
+    }
+
+    /// A plan may flush the last spare copy only when no other pod is being filled meanwhile.
+    pub fn check_resyncs(
+        &self,
+        plan: &Plan,
+        sessions: &BTreeMap<String, u32>,
+    ) -> Result<(), Violation> {
+        let Verdict::Master { pod, .. } = &plan.verdict else { return Ok(()) };
+        let flushed: Vec<_> = plan
+            .repairs
+            .iter()
+            .filter_map(|step| {
+                if let Step::Follow { replica, .. } = step { Some(ordinal(replica)) } else { None }
+            })
+            .collect();
+        let answered = self.processes().filter(|(other, process)| {
+            *other != ordinal(pod) && sessions.values().any(|replid| *replid == process.replid)
+        });
+        let spares: Vec<_> = answered
+            .filter(|(_, process)| {
+                process.is_whole()
+                    && process.keys != 0
+                    && !(process.is_master() && process.clients && !process.open)
+            })
+            .collect();
+        let is_synced = |ordinal: &usize| plan.states.get(*ordinal) == Some(&SyncState::Synced);
+        let all_go = !spares.is_empty()
+            && spares.iter().all(|(spare, _)| flushed.contains(spare))
+            && !(0..self.slots.len()).any(|other| other != ordinal(pod) && is_synced(&other));
+        let is_whole_instance = plan.states.len() == self.slots.len();
+        self.require(!(all_go && is_whole_instance && flushed.len() > 1), || {
+            "Never emptier: every spare copy is flushed at once".into()
         })
     }
 

@@ -101,12 +101,12 @@ impl World {
         // Every call has a deadline.
         match operator.pass.take().filter(|pass| now < pass.began + 10_000) {
             Some(pass) => self.act(index, pass)?,
-            None => self.observe(index),
+            None => self.observe(index)?,
         }
         Ok(self.operators[index].pass.is_some())
     }
 
-    fn observe(&mut self, index: usize) {
+    fn observe(&mut self, index: usize) -> Result<(), Violation> {
         let reaches_api = self.linked(self.operators[index].node, API);
         if reaches_api && !self.operators[index].deaf {
             self.operators[index].cache.clone_from(&self.api);
@@ -115,7 +115,7 @@ impl World {
         let (mut plan, mut sessions) = self.decide(index, &view);
         if !plan.is_idle() && view != self.api {
             if !reaches_api {
-                return;
+                return Ok(());
             }
             view = self.api.clone();
             (plan, sessions) = self.decide(index, &view);
@@ -132,12 +132,14 @@ impl World {
         }
         self.operators[index].waits_for = waits_for;
         if !plan.is_idle() && reaches_api {
+            self.check_resyncs(&plan, &sessions)?;
             self.truth.note_plan(&plan, &self.slots, &sessions);
             let critical = plan.steps.len();
             let steps = plan.steps.into_iter().chain(plan.repairs).collect();
             self.operators[index].pass =
                 Some(Pass { steps, critical, view, sessions, began: self.now });
         }
+        Ok(())
     }
 
     fn decide(&mut self, index: usize, view: &Api) -> (Plan, BTreeMap<String, u32>) {
