@@ -5,7 +5,9 @@
 mod others;
 mod ours;
 mod report;
+mod startup;
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -56,15 +58,17 @@ async fn measure(target: Target, fault: impl AsyncFnOnce() -> Result<()>) -> Res
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let words: Vec<_> = std::env::args().skip(1).collect();
-    let count = std::env::var("RUNS").map_or(Ok(10), |count| count.parse())?;
+    let count =
+        std::env::var("RUNS").map_or(Ok(10), |count| count.parse().map(NonZeroUsize::get))?;
     let go_operator = std::env::var("UPSTREAM_OPERATOR_BIN").ok().filter(|path| !path.is_empty());
     let operator = Operator::installed().await?;
     println!("The server is {}.", server_in_use()?);
+    let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
+    if is_wanted("Start-up") {
+        println!("\n{}", startup::table(count).await?);
+    }
     let mut rows = Vec::new();
-    for (name, case) in CASES
-        .into_iter()
-        .filter(|(name, _)| words.is_empty() || words.iter().any(|word| name.contains(word)))
-    {
+    for (name, case) in CASES.into_iter().filter(|(name, _)| is_wanted(name)) {
         let namespace = Namespace::create("bench").await?;
         let runs = match (case, &go_operator) {
             (Case::Floor, _) => others::floor(&namespace, count).await?,

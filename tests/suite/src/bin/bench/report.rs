@@ -15,15 +15,14 @@ pub struct Row {
     pub is_ours: bool,
 }
 
-impl Row {
-    fn median_and_worst(&self, figure: impl Fn(&Run) -> f64) -> (f64, f64) {
-        let mut all: Vec<_> = self.runs.iter().map(figure).collect();
-        all.sort_by(f64::total_cmp);
-        ((all[(all.len() - 1) / 2] + all[all.len() / 2]) / 2.0, all[all.len() - 1])
-    }
+pub fn median_and_worst(mut all: Vec<f64>) -> (f64, f64) {
+    all.sort_by(f64::total_cmp);
+    ((all[(all.len() - 1) / 2] + all[all.len() / 2]) / 2.0, all[all.len() - 1])
+}
 
+impl Row {
     fn gaps(&self) -> (f64, f64) {
-        self.median_and_worst(|run| run.gap.as_secs_f64())
+        median_and_worst(self.runs.iter().map(|run| run.gap.as_secs_f64()).collect())
     }
 }
 
@@ -33,7 +32,7 @@ pub fn table(rows: &[Row]) -> String {
     );
     for row in rows {
         let ((gap, worst_gap), (lost, worst_lost)) =
-            (row.gaps(), row.median_and_worst(|run| run.lost as f64));
+            (row.gaps(), median_and_worst(row.runs.iter().map(|run| run.lost as f64).collect()));
         table += &format!(
             "| {} | {} | {gap:.3} s | {worst_gap:.3} s | {lost} | {worst_lost} |\n",
             row.name,
