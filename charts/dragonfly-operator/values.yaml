@@ -51,7 +51,8 @@ manager:
   extraArgs: []
   resources:
     requests:
-      cpu: 50m
+      # Far more than it uses when idle: this is its share of a node that a crash has made busy.
+      cpu: 250m
       memory: 32Mi
   securityContext:
     allowPrivilegeEscalation: false

@@ -18,7 +18,7 @@ use super::events::{Events, Notice};
 use super::peers::Peers;
 use super::snapshot::Snapshot;
 use super::{Context, Key, Stored, pods};
-use crate::election::{Marks, Observed, Plan, Step};
+use crate::election::{Cause, Marks, Observed, Plan, Step};
 use crate::objects::Kind;
 use crate::request::{self, BRISK, within};
 use crate::server::{self, Session};
@@ -27,6 +27,8 @@ use crate::server::{self, Session};
 /// half a second later. By then kubelet's own update would have got to kube-proxy before ours.
 const PROMOTION_HEAD_START: Duration = Duration::from_millis(2);
 const FOLLOW_RETRY: Duration = Duration::from_millis(500);
+
+type Reply = JoinHandle<Result<(), server::Error>>;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
@@ -59,25 +61,13 @@ pub(super) struct Actor<'a> {
 
 impl Actor<'_> {
     pub(super) async fn carry_out(&mut self, plan: &Plan) -> Result<(), Error> {
-        let mut promotion = None;
-        for step in &plan.steps {
-            match step {
-                Step::Record(record, cause) => {
-                    let status = DragonflyStatus {
-                        record: Some(record.clone()),
-                        ..self.resource.status.clone()
-                    };
-                    self.write_status(&status).await?;
-                    if let Some(cause) = cause {
-                        self.events.master_change(*cause, self.seen, record);
-                    }
-                }
-                Step::Promote(pod) => {
-                    promotion = self.start_promotion(pod).await?.map(|reply| (pod, reply))
-                }
-                _ => self.take(step).await?,
-            }
-        }
+        let (mut promotion, mut changes) = (None, Vec::new());
+        let taken = self.take_in_order(&plan.steps, &mut promotion, &mut changes).await;
+        // Told only now, so that the API server has nothing else to do while writes are stopped.
+        changes
+            .into_iter()
+            .for_each(|(cause, record)| self.events.master_change(cause, self.seen, record));
+        taken?;
         if let Some((pod, reply)) = promotion {
             settle(pod, reply.await)?;
         }
@@ -88,6 +78,31 @@ impl Actor<'_> {
             }
         }
         outcomes.into_iter().collect()
+    }
+
+    async fn take_in_order<'s>(
+        &mut self,
+        steps: &'s [Step],
+        promotion: &mut Option<(&'s PodId, Reply)>,
+        changes: &mut Vec<(Cause, &'s Record)>,
+    ) -> Result<(), Error> {
+        for step in steps {
+            match step {
+                Step::Record(record, cause) => {
+                    let status = DragonflyStatus {
+                        record: Some(record.clone()),
+                        ..self.resource.status.clone()
+                    };
+                    self.write_status(&status).await?;
+                    changes.extend(cause.map(|cause| (cause, record)));
+                }
+                Step::Promote(pod) => {
+                    *promotion = self.start_promotion(pod).await?.map(|reply| (pod, reply))
+                }
+                _ => self.take(step).await?,
+            }
+        }
+        Ok(())
     }
 
     /// An operator may have been frozen since it last looked, and replaced meanwhile.
@@ -161,10 +176,7 @@ impl Actor<'_> {
     }
 
     /// Gives back the reply to wait for, unless it has come already.
-    async fn start_promotion(
-        &self,
-        pod: &PodId,
-    ) -> Result<Option<JoinHandle<Result<(), server::Error>>>, Error> {
+    async fn start_promotion(&self, pod: &PodId) -> Result<Option<Reply>, Error> {
         self.check_lease()?;
         debug!(pod = pod.name, "promoting");
         let session = self.session(pod)?;

@@ -132,6 +132,7 @@ impl Passes<'_> {
         self.peers.ask(&snapshot).await;
         let (mut seen, mut plan) = self.decide(&snapshot);
         if !plan.is_idle() {
+            debug!(verdict = ?plan.verdict, "confirming");
             // A cache may lag: it may lack the master's pod, or give an address that has been reused.
             let live = Snapshot::live(self.context, self.key).await?;
             if live.resource.metadata.uid.as_deref() != Some(self.uid) {

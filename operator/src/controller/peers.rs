@@ -122,11 +122,8 @@ impl Peer {
         let following = self.following.as_ref().is_some_and(|task| !task.is_finished());
         let mut contact = self.heartbeat.contact();
         let unanswered = async {
-            match contact
-                .wait_for(|contact| matches!(contact, Contact::Silent(_) | Contact::Busy(_)))
-                .await
-                .as_deref()
-            {
+            match contact.wait_for(|contact| *contact != Contact::Answering).await.as_deref() {
+                Ok(Contact::Refused) => Report::Down,
                 Ok(Contact::Silent(lasted)) => Report::Silent(*lasted),
                 Ok(Contact::Busy(lasted)) => Report::Busy(*lasted),
                 _ => Report::Busy(Duration::ZERO),

@@ -106,6 +106,7 @@ impl Beat {
             (self.unanswered_since, self.silent_since) = (None, None);
         }
         if self.report.send_if_modified(|last| std::mem::replace(last, contact) != contact) {
+            tracing::debug!(address = %self.address, ?contact);
             self.wake.notify_one();
         }
     }

@@ -105,11 +105,6 @@ impl Session {
         self.ask::<Value>(words).await.map(drop)
     }
 
-    async fn setting(&self, name: &str) -> Result<String, Error> {
-        let pair: Vec<String> = self.ask(&["CONFIG", "GET", name]).await?;
-        Ok(pair.into_iter().nth(1).unwrap_or_default())
-    }
-
     fn went_round_door(&self, client: &Client) -> bool {
         self.clustered && client.is_stranger_on_admin_port()
     }
@@ -118,14 +113,26 @@ impl Session {
         let predates = |release| self.version.is_some_and(|version| version < release);
         // Old servers take one section at a time. The keys come after `loading`, so that a load
         // which ends in between does not pass for a small, complete copy.
-        let mut text = String::new();
+        let mut batch = redis::pipe();
         for section in ["persistence", "replication", "keyspace"] {
-            text += &self.ask::<String>(&["INFO", section]).await?;
-            text.push('\n');
+            batch.cmd("INFO").arg(section);
         }
+        for setting in ["maxclients", "snapshot_cron"] {
+            batch.cmd("CONFIG").arg("GET").arg(setting);
+        }
+        // One round trip: after a crash the node is busy, and each costs a wait for the CPU.
+        let replies = timeout(DEADLINE, batch.query_async(&mut self.connection.clone())).await;
+        let (persistence, replication, keyspace, max_clients, cron): (
+            String,
+            String,
+            String,
+            Vec<String>,
+            Vec<String>,
+        ) = replies.map_err(|_| Error::TimedOut)??;
+        let text = [persistence, replication, keyspace].join("\n");
         let info = Info::parse(&text);
         let (role, loading) = (info.role()?, info.is_loading()?);
-        let open = self.setting("maxclients").await? != "0";
+        let open = max_clients.get(1).is_none_or(|limit| limit != "0");
         let offset = match role {
             _ if loading => None,
             Role::Master { .. } => self.master_offset().await.ok(),
@@ -152,7 +159,7 @@ impl Session {
             open,
             has_clients: clients::parse(&list)
                 .any(|client| client.is_behind_door() || self.went_round_door(&client)),
-            saves_on_schedule: !self.setting("snapshot_cron").await?.is_empty(),
+            saves_on_schedule: cron.get(1).is_some_and(|cron| !cron.is_empty()),
             pending_follow: clients::parse(&list)
                 .filter_map(|client| client.pending_follow())
                 .max(),

@@ -10,6 +10,7 @@ use crate::world::{API, STRANGERS_KEY, World};
 use crate::{Time, Violation};
 
 const SELF_FENCE_BOUND: Time = 10_000;
+const HEALING_BOUND: Time = 60_000;
 const COLD_START_WAIT: Time = 120_000;
 
 #[derive(Default)]
@@ -299,6 +300,15 @@ impl World {
         })
     }
 
+    /// An emptied replica looks complete. Only one that attached during a slow `REPLICAOF` is excused.
+    pub fn check_emptied(&self, replica: usize, master: usize) -> Result<(), Violation> {
+        let began =
+            self.process(master).and_then(|process| process.pending_follow).map(|(_, since)| since);
+        self.require(began != Some(self.now), || {
+            format!("Never emptier: df-{replica} is emptied by the demotion of df-{master}")
+        })
+    }
+
     /// After replication has touched a process: what it had must not be gone from the instance.
     pub fn check_flush(&self, ordinal: usize, before: &Process) -> Result<(), Violation> {
         let Some(after) =
@@ -329,6 +339,20 @@ impl World {
     /// Whether a master has a successor, which may not be serving yet.
     fn is_replaced(&self, master: &Process) -> bool {
         self.api.record.lineage.first() != Some(&master.replid.to_string())
+    }
+
+    /// Beside a serving master, a hung replica is not left to its slow liveness probe.
+    pub fn check_healing(&self, calm_since: Time) -> Result<(), Violation> {
+        let is_served = self.truth.last_served == self.now
+            && self.now > calm_since.max(self.truth.replaced_at) + HEALING_BOUND;
+        let is_hung = |(ordinal, process): &(usize, &Process)| {
+            process.frozen && !self.endpoints().contains(ordinal)
+        };
+        let hung = self
+            .processes()
+            .find(is_hung)
+            .filter(|_| is_served && self.api.record.passed_over.is_empty());
+        self.require(hung.is_none(), || "Always routed: a hung replica is left as it is".into())
     }
 
     pub fn check_converged(&self) -> Result<(), Violation> {

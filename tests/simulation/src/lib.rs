@@ -92,6 +92,7 @@ fn settle(world: &mut World) -> Result<(), Violation> {
             return converged
                 .and(Err(Violation("Quiet and true: the operator never stops acting".into())));
         }
+        world.check_healing(began)?;
         world.help_if_asked();
         world.step(if world.now < began + 15_000 { 200 } else { 700 })?;
         calm_steps = if converged.is_ok() && world.acts == acts { calm_steps + 1 } else { 0 };

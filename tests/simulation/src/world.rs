@@ -222,8 +222,8 @@ impl World {
         }
         if before.is_master() && !process.is_master() {
             for replica in self.attached(&before).map(|(replica, _)| replica).collect::<Vec<_>>() {
-                self.tell(|_| format!("df-{replica} is emptied by the demotion of df-{ordinal}"));
                 self.process_mut(replica).into_iter().for_each(Process::lose_demoted_master);
+                self.check_emptied(replica, ordinal)?;
             }
         }
         self.slots[ordinal].pod.iter_mut().for_each(|pod| pod.process = Some(process.clone()));

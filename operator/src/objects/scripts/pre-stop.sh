@@ -3,7 +3,7 @@
 deadline=$(($(date +%s) + 9))
 while [ "$(date +%s)" -lt "$deadline" ]; do
   case $(printf 'INFO replication\r\nQUIT\r\n' | nc -w 1 localhost 9999) in
-    *role:master*state=online* | *role:master*state=stable_sync*) sleep 0.1 ;;
+    '' | *role:master*state=online* | *role:master*state=stable_sync*) sleep 0.1 ;;
     *) break ;;
   esac
 done
