@@ -12,7 +12,18 @@ pub const PART_OF: &str = "app.kubernetes.io/part-of";
 pub const POD_NAME: &str = "statefulset.kubernetes.io/pod-name";
 /// Label on owned objects. Users may override the standard labels there, but not this one.
 pub const INSTANCE: &str = "dragonflydb.io/instance";
+/// Label on the replicas that are synced, always `true`. The read Service selects it.
+pub const SYNCED_REPLICA: &str = "dragonflydb.io/synced-replica";
+/// Label on the Services that do not lead to the master: `read` or `headless`.
+pub const SERVICE: &str = "dragonflydb.io/service";
+/// Begins a label that tells an instance's pods from strangers that carry their other labels.
+pub const MEMBER_PREFIX: &str = "dragonflydb.io/member-";
 
+/// Annotation on a `Dragonfly`: a pod's name or `best`, then optionally `@` and any text. Each new
+/// value hands the master's role over once.
+pub const SWITCHOVER: &str = "dragonflydb.io/switchover";
+/// Annotation on a `Dragonfly`: each new value replaces every pod once. Pods carry it too.
+pub const RESTART: &str = "dragonflydb.io/restart";
 /// Annotation on a `Dragonfly`: `<pod>@<epoch>`, the pod to elect when the operator will not
 /// choose by itself. The epoch makes it apply once.
 pub const ELECT: &str = "dragonflydb.io/elect";
@@ -20,6 +31,10 @@ pub const ELECT: &str = "dragonflydb.io/elect";
 pub const RECORD: &str = "dragonflydb.io/record";
 /// Annotation on owned objects: the label and annotation keys that the operator put there.
 pub const MANAGED_KEYS: &str = "dragonflydb.io/managed-keys";
+/// Annotation on the StatefulSet: a digest of the claim templates that the spec asked for.
+pub const CLAIMS_DIGEST: &str = "dragonflydb.io/claims-digest";
+/// Annotation on the disruption budget, while it allows no eviction because no replica is synced.
+pub const SOLE_COPY: &str = "dragonflydb.io/sole-copy";
 /// Annotation on pods: the client limit that opens the door.
 pub const MAX_CLIENTS: &str = "dragonflydb.io/max-clients";
 /// Annotation on pods: a digest of the spec fields that they were made from.

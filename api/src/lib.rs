@@ -8,11 +8,13 @@ pub mod crd;
 mod cron;
 mod failover;
 pub mod keys;
+mod planned;
 mod spec;
 mod status;
 mod validation;
 
 pub use failover::Failover;
+pub use planned::*;
 pub use spec::*;
 pub use status::*;
 pub use validation::{Problem, validate};

@@ -13,7 +13,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{DragonflyStatus, Failover};
+use crate::{ClaimRetention, DragonflyStatus, Failover, Rollout};
 
 /// The desired state of an instance.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -25,6 +25,11 @@ use crate::{DragonflyStatus, Failover};
     shortname = "df",
     namespaced,
     status = "DragonflyStatus",
+    scale(
+        spec_replicas_path = ".spec.replicas",
+        status_replicas_path = ".status.replicas",
+        label_selector_path = ".status.selector"
+    ),
     doc = "A Dragonfly master, its replicas, and a Service that leads to the master."
 )]
 #[serde(rename_all = "camelCase")]
@@ -33,6 +38,9 @@ pub struct DragonflySpec {
     #[serde(default = "one")]
     #[schemars(range(min = 0))]
     pub replicas: i32,
+    /// Stops every change to the instance, failover included. The status is still kept true.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
     /// The server's image. Unset, the operator's `--dragonfly-image` applies.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
@@ -69,15 +77,31 @@ pub struct DragonflySpec {
     /// When a master is given up. A change takes effect at once, and restarts no pod.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failover: Option<Failover>,
+    /// How outdated pods are replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
+    /// How long a pod has to hand over and save. Unset, it is 600 with `snapshot` and 30 without.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 15))]
+    pub termination_grace_period_seconds: Option<i64>,
     /// Where and when snapshots are saved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<Snapshot>,
     /// Moves cold values to disk.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tiering: Option<Tiering>,
+    /// Lets the pods' claims go with the instance or in a scale-down. Unset, they are kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim_retention: Option<ClaimRetention>,
     /// The Service that leads to the master.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service_spec: Option<ServiceSpec>,
+    /// Adds a Service that leads to the synced replicas. `{}` is enough.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub read_service: Option<ServiceSpec>,
+    /// Adds a headless Service that lists every pod, Ready or not. `{}` is enough.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub headless_service: Option<HeadlessService>,
     /// The disruption budget, `maxUnavailable: 1` unless set. A lone pod has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pdb: Option<DisruptionBudget>,
@@ -193,20 +217,35 @@ pub struct Tiering {
     pub persistent_volume_claim_spec: Option<PersistentVolumeClaimSpec>,
 }
 
-/// The Service that leads to the master.
+/// A Service with an address of its own.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceSpec {
     /// `ClusterIP` (the default), `NodePort` or `LoadBalancer`.
     #[serde(default, skip_serializing_if = "Option::is_none", rename = "type")]
     pub type_: Option<String>,
-    /// The Service's name. Unset, it is the instance's.
+    /// The Service's name. Unset, it is the instance's, with `-read` added for the read Service.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     /// The node port for `redis`. Unset, Kubernetes picks one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = 65535))]
     pub node_port: Option<i32>,
+    /// Labels for the Service. They win over `ownedObjectsMetadata`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Annotations for the Service. They win over `ownedObjectsMetadata`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+/// A headless Service for all pods.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HeadlessService {
+    /// The Service's name. Unset, it is the instance's with `-headless` added.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     /// Labels for the Service. They win over `ownedObjectsMetadata`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
@@ -248,6 +287,18 @@ impl DragonflySpec {
     /// The name of the Service of the instance named `instance`.
     pub fn service_name<'a>(&'a self, instance: &'a str) -> &'a str {
         self.service_spec.as_ref().and_then(|service| given(&service.name)).unwrap_or(instance)
+    }
+
+    /// The name of the read Service, if there is one.
+    pub fn read_service_name(&self, instance: &str) -> Option<String> {
+        let name = given(&self.read_service.as_ref()?.name);
+        Some(name.map_or_else(|| format!("{instance}-read"), String::from))
+    }
+
+    /// The name of the headless Service, if there is one.
+    pub fn headless_service_name(&self, instance: &str) -> Option<String> {
+        let name = given(&self.headless_service.as_ref()?.name);
+        Some(name.map_or_else(|| format!("{instance}-headless"), String::from))
     }
 
     /// The memcached port, if that protocol is on.

@@ -22,6 +22,15 @@ pub struct DragonflyStatus {
     /// The name of the master's pod.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub master: Option<String>,
+    /// How many pods there are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<i32>,
+    /// How many pods were made from the current spec, and since the last requested restart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub updated_replicas: Option<i32>,
+    /// The pods' label selector, for autoscalers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selector: Option<String>,
     /// How many pods are Ready and hold the data, the master included.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ready_replicas: Option<i32>,
@@ -78,6 +87,18 @@ pub struct Record {
     /// overwritten if they turn up with some.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub passed_over: Vec<String>,
+    /// The last `dragonflydb.io/switchover` request that was dealt with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub switchover: Option<Switchover>,
+}
+
+/// A request for a switchover, and what came of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Switchover {
+    /// The annotation's value.
+    pub request: String,
+    /// False if it was refused. An event says why.
+    pub done: bool,
 }
 
 /// One pod. Names are reused, so the UID decides.

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::{DragonflySpec, cron, failover, given, keys};
+use crate::{DragonflySpec, ServiceSpec, cron, failover, given, keys};
 
 /// A pod's `controller-revision-hash` label is the name, a dash and up to 10 characters.
 const LONGEST_NAME: usize = 63 - 11;
@@ -48,11 +48,17 @@ pub fn validate(name: &str, spec: &DragonflySpec) -> Vec<Problem> {
     found.names(name, spec);
     found.labels(spec);
     found.snapshot(spec);
-    found.service(spec);
+    found.service("spec.serviceSpec", &spec.service_spec);
+    found.service("spec.readService", &spec.read_service);
     found.security(spec);
     for (field, length) in spec.failover.iter().flat_map(|failover| failover.timeouts()) {
         found.add(length.is_none(), &format!("spec.failover.{field}"), failover::DURATION_CURE);
     }
+    found.add(
+        spec.rollout.as_ref().is_some_and(|rollout| rollout.max_unavailable < 1),
+        "spec.rollout.maxUnavailable",
+        "must be 1 or more; to replace no pod, set spec.rollout.paused",
+    );
     found.add(spec.replicas < 0, "spec.replicas", "must be 0 or more");
     found.add(
         !["", "Always", "IfNotPresent", "Never"].contains(&spec.image_pull_policy.as_str()),
@@ -100,12 +106,31 @@ impl Findings {
                 "a pod's host name cannot hold a dot; create the instance under another name",
             );
         } else {
+            self.service_names(name, spec);
+        }
+    }
+
+    fn service_names(&mut self, instance: &str, spec: &DragonflySpec) {
+        let mut taken = Vec::new();
+        for (field, name) in [
+            ("spec.serviceSpec.name", Some(spec.service_name(instance).into())),
+            ("spec.readService.name", spec.read_service_name(instance)),
+            ("spec.headlessService.name", spec.headless_service_name(instance)),
+        ] {
+            let Some(name) = name else { continue };
             self.add(
-                !is_service_name(spec.service_name(name)),
-                "spec.serviceSpec.name",
-                "the Service's name, by default the instance's, must start with a letter and have \
-                 at most 63 lower-case letters, digits and inner dashes; set this field to such a name",
+                !is_service_name(&name),
+                field,
+                "the Service's name, by default made from the instance's, must start with a letter \
+                 and have at most 63 lower-case letters, digits and inner dashes; set this field to \
+                 such a name",
             );
+            self.add(
+                taken.contains(&name),
+                field,
+                "another of the instance's Services has this name; give each its own",
+            );
+            taken.push(name);
         }
     }
 
@@ -131,17 +156,17 @@ impl Findings {
         }
     }
 
-    fn service(&mut self, spec: &DragonflySpec) {
-        let Some(service) = &spec.service_spec else { return };
+    fn service(&mut self, field: &str, service: &Option<ServiceSpec>) {
+        let Some(service) = service else { return };
         let type_ = given(&service.type_).unwrap_or("ClusterIP");
         self.add(
             !["ClusterIP", "NodePort", "LoadBalancer"].contains(&type_),
-            "spec.serviceSpec.type",
+            &format!("{field}.type"),
             "must be ClusterIP, NodePort or LoadBalancer",
         );
         self.add(
             type_ == "ClusterIP" && service.node_port.is_some_and(|port| port != 0),
-            "spec.serviceSpec.nodePort",
+            &format!("{field}.nodePort"),
             "a ClusterIP Service has no node port; set type to NodePort or LoadBalancer",
         );
     }
@@ -196,6 +221,10 @@ mod tests {
             ),
             ("spec.snapshot.cron", json!({"snapshot": {"dir": "/d", "cron": "9-1 * * * *"}})),
             ("spec.serviceSpec.name", json!({"serviceSpec": {"name": "Cache"}})),
+            ("spec.readService.name", json!({"readService": {"name": "cache"}})),
+            ("spec.readService.nodePort", json!({"readService": {"nodePort": 30000}})),
+            ("spec.headlessService.name", json!({"headlessService": {"name": "a_b"}})),
+            ("spec.rollout.maxUnavailable", json!({"rollout": {"maxUnavailable": 0}})),
             ("spec.serviceSpec.type", json!({"serviceSpec": {"type": "ExternalName"}})),
             ("spec.serviceSpec.nodePort", json!({"serviceSpec": {"nodePort": 30000}})),
             (

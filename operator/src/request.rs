@@ -22,6 +22,11 @@ impl Error {
     pub fn is_outdated(&self) -> bool {
         matches!(self, Self::Refused(status) if [404, 409].contains(&status.code))
     }
+
+    /// The same request would be refused again.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Refused(status) if !self.is_outdated() && status.code != 429)
+    }
 }
 
 pub async fn within<T>(

@@ -6,14 +6,18 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use serde_json::json;
 
 /// The fields whose types are ours. Below any other field, the type is one of Kubernetes.
-const OWN_TYPES: [&str; 15] = [
+const OWN_TYPES: &[&str] = &[
     "",
     "spec",
     "spec.authentication",
+    "spec.claimRetention",
     "spec.failover",
+    "spec.headlessService",
     "spec.ownedObjectsMetadata",
     "spec.pdb",
     "spec.podMetadata",
+    "spec.readService",
+    "spec.rollout",
     "spec.serviceSpec",
     "spec.snapshot",
     "spec.tiering",
@@ -22,6 +26,7 @@ const OWN_TYPES: [&str; 15] = [
     "status.record",
     "status.record.master",
     "status.record.successor",
+    "status.record.switchover",
 ];
 
 /// The lists that server-side apply merges by key, by the end of their path.

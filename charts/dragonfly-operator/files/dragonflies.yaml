@@ -1951,6 +1951,26 @@ spec:
                     - key
                     type: object
                 type: object
+              claimRetention:
+                description: >-
+                  Lets the pods' claims go with the instance or in a scale-down. Unset, they are
+                  kept.
+                properties:
+                  whenDeleted:
+                    default: Retain
+                    description: "`Delete` removes the claims along with the instance."
+                    enum:
+                    - Retain
+                    - Delete
+                    type: string
+                  whenScaled:
+                    default: Retain
+                    description: "`Delete` removes the claims of the pods that a scale-down removes. Scaling to 0 keeps all."
+                    enum:
+                    - Retain
+                    - Delete
+                    type: string
+                type: object
               containerSecurityContext:
                 description: The server container's security context.
                 properties:
@@ -2161,6 +2181,23 @@ spec:
                       rule: >-
                         self != '' &&
                         self.matches('^([0-9]+h)?([0-9]+m)?([0-9]+([.][0-9]{1,3})?s|([0-9]+s)?[0-9]+ms)?$') && duration(self) >= duration('1s')
+                type: object
+              headlessService:
+                description: Adds a headless Service that lists every pod, Ready or not. `{}` is enough.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for the Service. They win over `ownedObjectsMetadata`.
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for the Service. They win over `ownedObjectsMetadata`.
+                    type: object
+                  name:
+                    description: The Service's name. Unset, it is the instance's with `-headless` added.
+                    type: string
                 type: object
               image:
                 description: The server's image. Unset, the operator's `--dragonfly-image` applies.
@@ -2870,6 +2907,11 @@ spec:
                     description: Labels to add.
                     type: object
                 type: object
+              paused:
+                description: >-
+                  Stops every change to the instance, failover included. The status is still kept
+                  true.
+                type: boolean
               pdb:
                 description: "The disruption budget, `maxUnavailable: 1` unless set. A lone pod has none."
                 properties:
@@ -2985,6 +3027,34 @@ spec:
               priorityClassName:
                 description: The pods' priority class.
                 type: string
+              readService:
+                description: Adds a Service that leads to the synced replicas. `{}` is enough.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for the Service. They win over `ownedObjectsMetadata`.
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for the Service. They win over `ownedObjectsMetadata`.
+                    type: object
+                  name:
+                    description: >-
+                      The Service's name. Unset, it is the instance's, with `-read` added for the
+                      read Service.
+                    type: string
+                  nodePort:
+                    description: The node port for `redis`. Unset, Kubernetes picks one.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 0.0
+                    type: integer
+                  type:
+                    description: "`ClusterIP` (the default), `NodePort` or `LoadBalancer`."
+                    type: string
+                type: object
               replicas:
                 default: 1
                 description: The number of pods, the master included.
@@ -3019,6 +3089,22 @@ spec:
                       x-kubernetes-int-or-string: true
                     type: object
                 type: object
+              rollout:
+                description: How outdated pods are replaced.
+                properties:
+                  maxUnavailable:
+                    default: 1
+                    description: |-
+                      How many replicas go at a time. Several go only if they are in one zone, and if another
+                      replica stays.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  paused:
+                    default: false
+                    description: Replaces no more pods until it is unset. Failover goes on.
+                    type: boolean
+                type: object
               serviceAccountName:
                 description: The pods' service account.
                 type: string
@@ -3036,7 +3122,9 @@ spec:
                     description: Labels for the Service. They win over `ownedObjectsMetadata`.
                     type: object
                   name:
-                    description: The Service's name. Unset, it is the instance's.
+                    description: >-
+                      The Service's name. Unset, it is the instance's, with `-read` added for the
+                      read Service.
                     type: string
                   nodePort:
                     description: The node port for `redis`. Unset, Kubernetes picks one.
@@ -3167,6 +3255,13 @@ spec:
                     existingPersistentVolumeClaimName or dir
                   optionalOldSelf: true
                   rule: "!(has(self.cron) && size(self.cron) > 0 && !(has(self.persistentVolumeClaimSpec) || has(self.existingPersistentVolumeClaimName) && size(self.existingPersistentVolumeClaimName) > 0 || has(self.dir) && size(self.dir) > 0)) || (oldSelf.hasValue() && has(oldSelf.value().cron) && size(oldSelf.value().cron) > 0 && !(has(oldSelf.value().persistentVolumeClaimSpec) || has(oldSelf.value().existingPersistentVolumeClaimName) && size(oldSelf.value().existingPersistentVolumeClaimName) > 0 || has(oldSelf.value().dir) && size(oldSelf.value().dir) > 0))"
+              terminationGracePeriodSeconds:
+                description: >-
+                  How long a pod has to hand over and save. Unset, it is 600 with `snapshot` and
+                  30 without.
+                format: int64
+                minimum: 15.0
+                type: integer
               tiering:
                 description: Moves cold values to disk.
                 properties:
@@ -3457,11 +3552,41 @@ spec:
                     - name
                     - uid
                     type: object
+                  switchover:
+                    description: The last `dragonflydb.io/switchover` request that was dealt with.
+                    properties:
+                      done:
+                        description: False if it was refused. An event says why.
+                        type: boolean
+                      request:
+                        description: The annotation's value.
+                        type: string
+                    required:
+                    - done
+                    - request
+                    type: object
                 type: object
+              replicas:
+                description: How many pods there are.
+                format: int32
+                type: integer
+              selector:
+                description: The pods' label selector, for autoscalers.
+                type: string
+              updatedReplicas:
+                description: >-
+                  How many pods were made from the current spec, and since the last requested
+                  restart.
+                format: int32
+                type: integer
             type: object
         title: Dragonfly
         type: object
     served: true
     storage: true
     subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
       status: {}

@@ -6,10 +6,19 @@
 - apiGroups: [dragonflydb.io]
   resources: [dragonflies/status, dragonflies/finalizers]
   verbs: [update]
-# Role labels, and deleting a replaced master that cannot be reached.
+# Role labels and rollouts. Pods and claims are created only while a claim is being added.
 - apiGroups: [""]
   resources: [pods]
-  verbs: [list, watch, patch, delete]
+  verbs: [list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [persistentvolumeclaims]
+  verbs: [list, watch, create, patch]
+{{- if not .Values.watchNamespaces }}
+# The zones for spec.rollout.maxUnavailable.
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get]
+{{- end }}
 # The replication readiness gate.
 - apiGroups: [""]
   resources: [pods/status]
@@ -22,10 +31,10 @@
   verbs: [get, list, watch, create, update, delete]
 - apiGroups: [apps]
   resources: [statefulsets]
-  verbs: [get, list, watch, create, update, delete]
+  verbs: [get, list, watch, create, update, patch, delete]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
-  verbs: [get, list, watch, create, update, delete]
+  verbs: [get, list, watch, create, update, patch, delete]
 - apiGroups: [networking.k8s.io]
   resources: [networkpolicies]
   verbs: [get, list, watch, create, update, delete]

@@ -8,7 +8,7 @@ use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use kube::api::{Api, DeleteParams, Patch, PatchParams, Preconditions};
+use kube::api::{Api, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -19,7 +19,7 @@ use super::peers::Peers;
 use super::snapshot::Snapshot;
 use super::{Context, Key, Stored, pods};
 use crate::election::{Cause, Marks, Observed, Plan, Step};
-use crate::objects::Kind;
+use crate::objects::{Kind, merge};
 use crate::request::{self, BRISK, within};
 use crate::server::{self, Session};
 
@@ -118,10 +118,6 @@ impl Actor<'_> {
         self.snapshot.pod(&pod.uid).ok_or_else(|| Error::Changed(pod.name.clone()))
     }
 
-    fn pods(&self) -> Api<Pod> {
-        Api::namespaced(self.context.client.clone(), &self.key.namespace)
-    }
-
     /// Takes any step that leaves the actor as it is.
     async fn take(&self, step: &Step) -> Result<(), Error> {
         self.check_lease()?;
@@ -142,20 +138,51 @@ impl Actor<'_> {
             Step::Route(pod, record) => return self.route(pod, record).await,
             Step::Evict(pod, why) => {
                 // After an ordinary deletion, a cut-off master would take writes until its grace ends.
-                let preconditions =
-                    Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
-                let params = DeleteParams {
-                    grace_period_seconds: Some(1),
-                    preconditions,
-                    ..Default::default()
-                };
-                within(BRISK, self.pods().delete(&pod.name, &params)).await?;
-                self.events.publish(Notice::eviction(pod, *why));
+                return self.delete(pod, Some(1), Notice::eviction(pod, *why)).await;
+            }
+            Step::Replace(pod) => return self.delete(pod, None, Notice::replacement(pod)).await,
+            Step::Resize(size) => {
+                let patch = json!({"spec": {"replicas": size}});
+                self.patch(Kind::StatefulSet, self.snapshot.stateful_set.as_deref(), patch).await?;
+                self.events.publish(Notice::resize(*size, self.seen.wanted));
                 return Ok(());
+            }
+            Step::CloseBudget(closed) => {
+                let annotations = json!({keys::SOLE_COPY: closed.then_some("true")});
+                let patch = json!({"metadata": {"annotations": annotations}, "spec": {"maxUnavailable": u8::from(!closed)}});
+                return self
+                    .patch(Kind::PodDisruptionBudget, self.snapshot.budget.as_deref(), patch)
+                    .await;
             }
             Step::Record(..) | Step::Promote(_) | Step::Follow { .. } => return Ok(()),
         };
         outcome.map_err(|error| Error::Server(pod.name.clone(), error))
+    }
+
+    async fn delete(&self, pod: &PodId, grace: Option<u32>, notice: Notice) -> Result<(), Error> {
+        let preconditions =
+            Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
+        let params =
+            DeleteParams { grace_period_seconds: grace, preconditions, ..Default::default() };
+        within(BRISK, self.context.pod_api(self.key).delete(&pod.name, &params)).await?;
+        self.events.publish(notice);
+        Ok(())
+    }
+
+    /// Patches an owned object, unless it has changed since it was seen.
+    async fn patch(
+        &self,
+        kind: Kind,
+        object: Option<&DynamicObject>,
+        mut patch: Value,
+    ) -> Result<(), Error> {
+        let Some(object) = object else { return Ok(()) };
+        merge::put(&mut patch, "/metadata/resourceVersion", Some(json!(object.resource_version())));
+        let (api, params) = (self.context.api(kind, self.key), PatchParams::default());
+        let written =
+            within(BRISK, api.patch(&object.name_any(), &params, &Patch::Merge(patch))).await?;
+        self.context.written(kind, self.key, written);
+        Ok(())
     }
 
     /// A conflict means that the view was stale, or that another operator is at work.
@@ -215,7 +242,7 @@ impl Actor<'_> {
 
     async fn mark(&self, pod: &PodId, marks: &Marks) -> Result<(), Error> {
         let before = self.seen.member(pod).map(|member| member.marks.clone()).unwrap_or_default();
-        let (api, params) = (self.pods(), PatchParams::default());
+        let (api, params) = (self.context.pod_api(self.key), PatchParams::default());
         if let Some(synced) = marks.gate.filter(|_| marks.gate != before.gate) {
             let status = if synced { "True" } else { "False" };
             let condition = json!({"type": keys::REPLICATION_READY, "status": status, "lastTransitionTime": format!("{:.0}", Timestamp::now())});
@@ -227,10 +254,9 @@ impl Actor<'_> {
                 within(BRISK, api.patch_status(&pod.name, &params, &patch)).await?,
             );
         }
-        if (marks.role, marks.master_ip) != (before.role, before.master_ip) {
+        if *marks != (Marks { gate: marks.gate, ..before }) {
             // The UID makes the patch fail on a pod that has taken this one's name.
-            let labels =
-                json!({keys::ROLE: marks.role.map(|role| role.as_str()), "master-ip": Value::Null});
+            let labels = json!({keys::ROLE: marks.role.map(|role| role.as_str()), keys::SYNCED_REPLICA: marks.synced.then_some("true"), "master-ip": Value::Null});
             let patch = Patch::Merge(
                 json!({"metadata": {"uid": pod.uid, "labels": labels, "annotations": {keys::MASTER_IP: marks.master_ip}}}),
             );
@@ -242,16 +268,14 @@ impl Actor<'_> {
     }
 
     async fn route(&self, pod: &PodId, record: &Record) -> Result<(), Error> {
-        let api = &self.context.api(Kind::Service, self.key);
-        let patches = self.snapshot.services.iter().map(|service| async move {
-            let metadata = json!({"resourceVersion": service.resource_version(), "annotations": {keys::RECORD: json!(record).to_string()}});
-            let patch = Patch::Merge(json!({"metadata": metadata, "spec": {"selector": {keys::POD_NAME: pod.name}}}));
-            within(BRISK, api.patch(&service.name_any(), &PatchParams::default(), &patch)).await
-        });
-        for service in try_join_all(patches).await? {
-            self.context.written(Kind::Service, self.key, service);
-        }
-        Ok(())
+        let annotations = json!({keys::RECORD: json!(record).to_string()});
+        let patch = json!({"metadata": {"annotations": annotations}, "spec": {"selector": {keys::POD_NAME: pod.name}}});
+        let services = self.snapshot.services.iter();
+        try_join_all(
+            services.map(|service| self.patch(Kind::Service, Some(service), patch.clone())),
+        )
+        .await
+        .map(drop)
     }
 }
 

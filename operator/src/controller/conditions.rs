@@ -7,11 +7,12 @@ use kube::ResourceExt;
 use super::pods;
 use super::status::Facts;
 use crate::election::{Member, SyncState, Verdict, Wait};
-use crate::objects::{self, pod::spec_digest};
+use crate::objects;
 use crate::server::OLDEST_VERSION;
 
 /// Enough for any message to be of use, however many pods there are.
 const MOST_LISTED: usize = 10;
+pub(super) const ROLLING_OUT: &str = "RollingOut";
 
 #[derive(Clone)]
 pub(super) struct Finding {
@@ -90,6 +91,9 @@ fn waiting(facts: &Facts, wait: &Wait) -> Finding {
     };
     match wait {
         Wait::Adoption => no("Adopting", "The instance's objects are being taken over."),
+        Wait::Unpausing => {
+            no("Paused", "No master serves, and none is elected until spec.paused is unset.")
+        }
         Wait::Pods => {
             no("NoPodRunning", format!("No pod answers: {}.", list(shortfalls(facts), "; ")))
         }
@@ -146,6 +150,7 @@ fn shortfall(facts: &Facts, member: &Member, state: SyncState) -> Option<String>
     let uid = &member.id.uid;
     Some(match state {
         _ if member.terminating => "is terminating".into(),
+        _ if member.restoring => "waits for Velero to fill its volume".into(),
         SyncState::Synced
             if member.ready
                 && member.marks.role.is_some()
@@ -196,6 +201,13 @@ pub(super) fn ready(facts: &Facts, available: &Finding) -> Finding {
 
 pub(super) fn spec_applied(facts: &Facts) -> Finding {
     let resource = &facts.snapshot.resource;
+    if facts.seen.paused {
+        return finding(
+            None,
+            "Paused",
+            "spec.paused is set: nothing is changed, and nothing fails over.",
+        );
+    }
     let Some(outcome) = facts.outcome.filter(|outcome| outcome.is_for(resource)) else {
         // A new leader has yet to check what the last one found.
         let known = resource
@@ -233,31 +245,36 @@ fn pods_where(facts: &Facts, test: impl Fn(&Member, &Pod) -> bool) -> Option<Str
 }
 
 pub(super) fn up_to_date(facts: &Facts) -> Finding {
-    let Ok(wanted) = facts.snapshot.resource.spec.as_ref().map(spec_digest) else {
+    let seen = facts.seen;
+    if facts.snapshot.revision.is_none() {
         return finding(None, "InvalidSpec", "The spec cannot be read.");
-    };
-    let digest = |pod: &Pod| pod.annotations().get(keys::SPEC_DIGEST).cloned();
-    if let Some(pods) =
-        pods_where(facts, |_, pod| digest(pod).is_some_and(|digest| digest != wanted))
-    {
-        return no(
-            "PodsOutdated",
-            format!(
-                "Made from an earlier spec: {pods}. Delete them one at a time, the master last, and wait for Ready after each."
-            ),
-        );
     }
-    match pods_where(facts, |_, pod| digest(pod).is_none()) {
-        Some(pods) => finding(
-            None,
-            "PodsAdopted",
-            format!("Made by another operator, from a spec that is not known: {pods}."),
-        ),
-        None => yes("PodsCurrent", "Every pod was made from the current spec."),
+    let Some(outdated) = pods_where(facts, |member, _| member.outdated) else {
+        return yes("PodsCurrent", "Every pod was made from the current spec.");
+    };
+    let waits = |reason, why: &str| no(reason, format!("Outdated: {outdated}. {why}."));
+    let unfinished = list(shortfalls(facts), "; ");
+    match facts.outcome.filter(|outcome| outcome.is_for(&facts.snapshot.resource)) {
+        _ if seen.paused => waits("RolloutPaused", "Unset spec.paused to go on"),
+        _ if seen.rollout.paused => waits("RolloutPaused", "Unset spec.rollout.paused to go on"),
+        Some(outcome) if outcome.pods_held_back => {
+            waits("RolloutBlocked", "The spec is not applied: see the SpecApplied condition")
+        }
+        _ if !unfinished.is_empty() => waits(ROLLING_OUT, &format!("Waiting, since {unfinished}")),
+        _ => waits(ROLLING_OUT, "Replicas go first, and the master after a handover"),
     }
 }
 
 pub(super) fn protected(facts: &Facts) -> Finding {
+    if !facts.snapshot.strangers.is_empty() {
+        let pods = list(facts.snapshot.strangers.iter().map(|pod| pod.name_any()), ", ");
+        return no(
+            "StrangerPods",
+            format!(
+                "These pods carry this instance's labels but are not its own: {pods}. They are left alone, and kept out of its Services. Change their label app."
+            ),
+        );
+    }
     let version = |member: &Member| facts.peers.get(&member.id.uid).and_then(|peer| peer.version);
     if let Some(pods) = pods_where(facts, |member, _| {
         version(member).is_some_and(|version| version < OLDEST_VERSION)
@@ -274,7 +291,8 @@ pub(super) fn protected(facts: &Facts) -> Finding {
         return no(
             "NoDoor",
             format!(
-                "These pods {lack}: {pods}. Their dragonfly container is not this operator's: remove it from spec.additionalContainers if it is there, then replace the pods."
+                "These pods {lack}: {pods}. Their dragonfly container is not this operator's: remove it from spec.additionalContainers if it is there, or else ask for a restart with the annotation {}.",
+                keys::RESTART
             ),
         );
     }

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use dragonfly_api::{DragonflyStatus, PodId, Record, condition};
+use dragonfly_api::{DragonflyStatus, PodId, Record, condition, keys};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder};
 use tracing::{Instrument, info, warn};
 
 use super::{Context, Key};
-use crate::election::{Cause, Eviction, Observed};
-use crate::objects::Kind;
+use crate::election::{Cause, Eviction, Observed, Refusal};
 use crate::request::{BRISK, within};
 
 /// The API server's limit, in bytes.
@@ -32,7 +31,7 @@ impl Notice {
         Self { type_: EventType::Warning, ..Self::normal(reason, note) }
     }
 
-    pub(super) fn object(reason: &str, kind: Kind, name: &str, why: &str) -> Self {
+    pub(super) fn object(reason: &str, kind: impl std::fmt::Debug, name: &str, why: &str) -> Self {
         Self::normal(reason, format!("{reason} {kind:?} {name}: {why}."))
     }
 
@@ -40,6 +39,49 @@ impl Notice {
         Self::normal(
             "Replicating",
             format!("{} now copies the data of {}.", replica.name, master.name),
+        )
+    }
+
+    pub(super) fn replacement(pod: &PodId) -> Self {
+        Self::normal("PodReplaced", format!("Deleted {}: it is outdated.", pod.name))
+    }
+
+    pub(super) fn resize(size: u32, wanted: u32) -> Self {
+        let why = if size > wanted {
+            "for now, so that no data is left behind"
+        } else {
+            "as the spec asks"
+        };
+        Self::normal("Scaled", format!("Set the number of pods to {size}, {why}."))
+    }
+
+    pub(super) fn emptying(pod: &PodId) -> Self {
+        let cure = "To keep it next time, set spec.replicas to 2, or give spec.snapshot a claim";
+        Self::warning(
+            "RestartEmpties",
+            format!(
+                "{} is stopping with no replica and no claim, so its data is lost. {cure}.",
+                pod.name
+            ),
+        )
+    }
+
+    fn refusal(refusal: Refusal, seen: &Observed) -> Self {
+        let why = match refusal {
+            Refusal::NoSuchPod => {
+                format!("it names no pod that stays; give {}-<ordinal>, or best", seen.name)
+            }
+            Refusal::NoReplica => "there is no replica; set spec.replicas to 2 or more".into(),
+            Refusal::TimedOut => {
+                "its successor was not Ready and caught up within a minute; wait for Ready".into()
+            }
+        };
+        Self::warning(
+            "SwitchoverRefused",
+            format!(
+                "The master stays. The annotation {}: {why}. Then ask again, with a new value.",
+                keys::SWITCHOVER
+            ),
         )
     }
 
@@ -132,6 +174,10 @@ impl Events {
             Cause::MasterHung => (Some("hung"), failover("does not reply")),
             Cause::MasterTerminating => (Some("terminating"), handover("is terminating")),
             Cause::MasterUnready => (Some("unready"), handover("is not Ready")),
+            Cause::MasterOutdated => (Some("rollout"), handover("is outdated")),
+            Cause::MasterSurplus => (Some("scale_down"), handover("is about to be removed")),
+            Cause::Switchover => (Some("switchover"), handover("was asked to step down")),
+            Cause::SwitchoverRefused(refusal) => (None, Notice::refusal(refusal, seen)),
             Cause::LateData => (
                 Some("late_data"),
                 elected(&format!("it came late with data, and {old} is still empty")),
@@ -180,7 +226,9 @@ impl Events {
                 {
                     Notice::warning
                 }
-                (condition::PROTECTED | condition::UP_TO_DATE, "False") if is_new => {
+                (condition::PROTECTED, "False") if is_new => Notice::warning,
+                (condition::UP_TO_DATE, "False") if is_new => Notice::normal,
+                (condition::SPEC_APPLIED, "Unknown") if is_new && now.reason == "Paused" => {
                     Notice::warning
                 }
                 (condition::AVAILABLE, "False" | "Unknown")

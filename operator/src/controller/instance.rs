@@ -13,19 +13,21 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{Instrument, debug, error, info_span, warn};
 
 use super::act::{Actor, Error};
-use super::events::Events;
+use super::events::{Events, Notice};
 use super::peers::Peers;
 use super::snapshot::Snapshot;
 use super::status::{self, Facts};
 use super::upkeep::{Outcome, Upkeep};
-use super::{Context, Key};
-use crate::election::{self, Observed, Plan, SyncState, Timers, Verdict, Wait};
+use super::{Context, Key, pods};
+use crate::election::{self, Observed, Plan, Step, SyncState, Timers, Verdict, Wait};
 use crate::retry::Retry;
 
 /// What heartbeats and watches cannot show, such as a broken link, is seen this much later at most.
 const SETTLED: Duration = Duration::from_secs(3);
 const WAITING: Duration = Duration::from_secs(1);
 const CHANGING: Duration = Duration::from_millis(100);
+/// A change that has not moved for ten times a pause is looked at less often, down to this.
+const STALLED: Duration = Duration::from_millis(750);
 /// More passes in a row than any change needs. From then on, something is undoing our work.
 const BUSY_STREAK: u32 = 10;
 
@@ -77,6 +79,8 @@ async fn run(context: Arc<Context>, key: Key, uid: String, [wake, wake_upkeep]: 
             peers,
             timers,
             born,
+            moved: born,
+            warned: None,
         }
         .run(&wake);
         if AssertUnwindSafe(async { tokio::join!(passes, upkeep) }).catch_unwind().await.is_err() {
@@ -95,6 +99,10 @@ struct Passes<'a> {
     peers: Peers,
     timers: Timers,
     born: Instant,
+    /// When the last step was taken, or the status last changed.
+    moved: Instant,
+    /// The UID of the last pod that was said to take its data with it.
+    warned: Option<String>,
 }
 
 impl Passes<'_> {
@@ -145,6 +153,7 @@ impl Passes<'_> {
             snapshot = live;
         }
         self.peers.set_paces(&seen, &plan);
+        self.warn_of_emptying(&snapshot, &seen, &plan);
 
         let Self { context, key, events, .. } = *self;
         let outcome = self.outcome.borrow().clone();
@@ -182,15 +191,36 @@ impl Passes<'_> {
             actor.write_status(&status).await?;
             events.transitions(&before.status, &status);
         }
-        acted.map(|()| pause(&seen, &plan))
+        if status != before.status || !plan.is_idle() {
+            self.moved = Instant::now();
+        }
+        acted.map(|()| pause(&seen, &plan, self.moved.elapsed()))
+    }
+
+    fn warn_of_emptying(&mut self, snapshot: &Snapshot, seen: &Observed, plan: &Plan) {
+        let Some(master) = seen.latest_record().master.as_ref().and_then(|id| seen.member(id))
+        else {
+            return;
+        };
+        let stops = master.terminating || plan.repairs.contains(&Step::Replace(master.id.clone()));
+        let is_durable = snapshot.pod(&master.id.uid).is_some_and(pods::is_durable)
+            && snapshot.revision.as_ref().is_none_or(|revision| revision.is_durable);
+        let is_deleted = snapshot.resource.metadata.deletion_timestamp.is_some();
+        if stops
+            && seen.size <= 1
+            && !is_durable
+            && !is_deleted
+            && self.warned.as_ref() != Some(&master.id.uid)
+        {
+            self.warned = Some(master.id.uid.clone());
+            self.events.publish(Notice::emptying(&master.id));
+        }
     }
 
     fn decide(&mut self, snapshot: &Snapshot) -> (Observed, Plan) {
         let outcome = self.outcome.borrow();
-        let refused = outcome
-            .as_ref()
-            .is_some_and(|outcome| outcome.is_for(&snapshot.resource) && outcome.pods_held_back);
-        let seen = snapshot.observed(self.peers.members(snapshot), !refused);
+        let current = outcome.as_ref().filter(|outcome| outcome.is_for(&snapshot.resource));
+        let seen = snapshot.observed(self.peers.members(snapshot), current);
         self.timers.advance(self.born.elapsed(), &seen);
         // Until the first upkeep has adopted it, a Service may exist that would select two masters.
         let blind = snapshot.incomplete || (snapshot.services.is_empty() && outcome.is_none());
@@ -203,7 +233,7 @@ impl Passes<'_> {
     }
 }
 
-fn pause(seen: &Observed, plan: &Plan) -> Option<Duration> {
+fn pause(seen: &Observed, plan: &Plan, still_for: Duration) -> Option<Duration> {
     let is_moving = |state: &SyncState| matches!(state, SyncState::Syncing | SyncState::Loading);
     let is_leaving =
         |pod| seen.member(pod).is_some_and(|master| master.terminating || !master.ready);
@@ -215,11 +245,16 @@ fn pause(seen: &Observed, plan: &Plan) -> Option<Duration> {
             })
         })
     };
+    let is_planned = !seen.paused
+        && (seen.size != seen.wanted
+            || seen.pending_switchover().is_some()
+            || (!seen.rollout.paused && seen.members.iter().any(|member| member.outdated)));
+    let changing = (still_for / 10).clamp(CHANGING, STALLED);
     Some(match &plan.verdict {
         _ if !plan.is_idle() => return None,
-        _ if plan.states.iter().any(is_moving) => CHANGING * 2,
         Verdict::Waiting(Wait::Unanswered(_)) => CHANGING,
-        Verdict::Master { pod, .. } if is_leaving(pod) || just_followed() => CHANGING,
+        Verdict::Master { pod, .. } if is_leaving(pod) || just_followed() => changing,
+        _ if is_planned || plan.states.iter().any(is_moving) => changing,
         _ if plan.states.iter().all(|state| *state == SyncState::Synced) => SETTLED,
         _ => WAITING,
     })

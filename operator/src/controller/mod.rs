@@ -11,6 +11,7 @@ mod instance;
 mod lookup;
 mod peers;
 mod pods;
+mod revision;
 mod snapshot;
 mod status;
 mod stored;
@@ -20,8 +21,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use dragonfly_api::keys;
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::{Api, DynamicObject};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use kube::api::{Api, ApiResource, DynamicObject};
 use kube::{Client, ResourceExt};
 use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
@@ -54,12 +55,21 @@ struct Context {
     metrics: Arc<Metrics>,
     instances: Cache<Stored>,
     pods: Cache<Pod>,
+    claims: Cache<DynamicObject>,
     owned: BTreeMap<Kind, Cache<DynamicObject>>,
 }
 
 impl Context {
     fn api(&self, kind: Kind, key: &Key) -> Api<DynamicObject> {
         Api::namespaced_with(self.client.clone(), &key.namespace, &kind.resource())
+    }
+
+    fn pod_api(&self, key: &Key) -> Api<Pod> {
+        Api::namespaced(self.client.clone(), &key.namespace)
+    }
+
+    fn claim_api(&self, key: &Key) -> Api<DynamicObject> {
+        Api::namespaced_with(self.client.clone(), &key.namespace, &claim_resource())
     }
 
     fn written(&self, kind: Kind, key: &Key, object: DynamicObject) {
@@ -71,6 +81,10 @@ impl Context {
     fn owned_by(&self, kind: Kind, key: &Key) -> Vec<Arc<DynamicObject>> {
         self.owned.get(&kind).map(|cache| cache.of(key)).unwrap_or_default()
     }
+}
+
+fn claim_resource() -> ApiResource {
+    ApiResource::erase::<PersistentVolumeClaim>(&())
 }
 
 pub struct Controller {
@@ -91,15 +105,20 @@ impl Controller {
         let (changed, changes) = mpsc::unbounded_channel();
         let watches = Watches::new(client.clone(), &settings.namespaces, changed);
         let instances = watches.add((), "", |instance: &Stored| instance.metadata.name.clone());
-        let our_pods = format!("{}=dragonfly,{}=dragonfly", keys::NAME, keys::PART_OF);
-        let pods = watches.add((), &our_pods, |pod: &Pod| pod.labels().get(keys::APP).cloned());
+        // All that a Service of ours could select, so that strangers are seen too.
+        let labelled = format!("{}=dragonfly,{}", keys::NAME, keys::APP);
+        let pods = watches.add((), &labelled, |pod: &Pod| pod.labels().get(keys::APP).cloned());
+        let claims = watches.add(claim_resource(), &labelled, |claim: &DynamicObject| {
+            claim.labels().get(keys::APP).cloned()
+        });
         // By label, since a restore strips the owner references.
         let by_label = |object: &DynamicObject| object.labels().get(keys::INSTANCE).cloned();
         let owned = Kind::ALL
             .into_iter()
             .map(|kind| (kind, watches.add(kind.resource(), keys::INSTANCE, by_label)))
             .collect();
-        let context = Context { client, settings, leadership, metrics, instances, pods, owned };
+        let context =
+            Context { client, settings, leadership, metrics, instances, pods, claims, owned };
         Self { context: Arc::new(context), changes, unfilled: watches.unfilled() }
     }
 

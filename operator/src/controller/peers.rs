@@ -60,11 +60,10 @@ impl Peers {
 
     pub(super) fn members(&self, snapshot: &Snapshot) -> Vec<Member> {
         let report = |uid: &str| self.get(uid).map_or(Report::Down, |peer| peer.report.clone());
-        snapshot
-            .pods
-            .iter()
-            .map(|(ordinal, pod)| pods::member(pod, *ordinal, report(&pods::id(pod).uid)))
-            .collect()
+        let member = |(ordinal, pod): &(u32, Arc<_>)| {
+            pods::member(pod, *ordinal, report(&pods::id(pod).uid), snapshot.revision.as_ref())
+        };
+        snapshot.pods.iter().map(member).collect()
     }
 
     /// Beats fast on the master and arms its self-fence. With no master, the arming stays as it is.

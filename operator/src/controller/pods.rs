@@ -6,6 +6,7 @@ use dragonfly_api::{PodId, keys};
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::ResourceExt;
 
+use super::revision::Revision;
 use crate::election::{Label, Marks, Member, Report, Storage};
 use crate::objects::arguments::{DEFAULT_MAX_CLIENTS, Flags, Variables};
 use crate::objects::pod::{CONTAINER, TIERING_VOLUME};
@@ -17,25 +18,28 @@ pub(super) enum Membership {
     Member(u32),
     /// A StatefulSet of the instance's name owns it, but not the one that we know.
     Unsure,
+    /// The same, and it is terminating: what is left of a deleted instance of this name.
+    Former,
     Stranger,
 }
 
-/// For a pod that has the instance's selector labels.
+/// The number in a name of the form `<stem>-<number>`.
+pub(super) fn ordinal(name: &str, stem: &str) -> Option<u32> {
+    let text = name.strip_prefix(stem)?.strip_prefix('-')?;
+    text.parse().ok().filter(|ordinal: &u32| ordinal.to_string() == text)
+}
+
+/// For a pod that has the labels which the instance's Services share.
 pub(super) fn membership(pod: &Pod, instance: &str, stateful_set_uid: Option<&str>) -> Membership {
-    let name = pod.name_any();
-    let suffix = name.strip_prefix(instance).and_then(|rest| rest.strip_prefix('-'));
-    let Some(ordinal) = suffix
-        .and_then(|text| text.parse::<u32>().ok().filter(|ordinal| ordinal.to_string() == text))
-    else {
+    let is_selected = pod.labels().get(keys::PART_OF).is_some_and(|part| part == "dragonfly");
+    let Some(ordinal) = ordinal(&pod.name_any(), instance).filter(|_| is_selected) else {
         return Membership::Stranger;
     };
     match pod.owner_references().iter().find(|owner| owner.controller == Some(true)) {
         None => Membership::Member(ordinal),
         Some(owner) if Some(owner.uid.as_str()) == stateful_set_uid => Membership::Member(ordinal),
-        Some(owner)
-            if owner.kind == "StatefulSet" && owner.name == instance && !is_terminating(pod) =>
-        {
-            Membership::Unsure
+        Some(owner) if owner.kind == "StatefulSet" && owner.name == instance => {
+            if is_terminating(pod) { Membership::Former } else { Membership::Unsure }
         }
         Some(_) => Membership::Stranger,
     }
@@ -63,7 +67,7 @@ fn has_condition(pod: &Pod, type_: &str) -> bool {
     conditions.any(|condition| condition.type_ == type_ && condition.status == "True")
 }
 
-fn container(pod: &Pod) -> Option<&Container> {
+pub(super) fn container(pod: &Pod) -> Option<&Container> {
     pod.spec.as_ref()?.containers.iter().find(|container| container.name == CONTAINER)
 }
 
@@ -89,14 +93,45 @@ pub(super) fn door(pod: &Pod) -> Door {
     }
 }
 
+/// Each claim's name, after its volume's.
+pub(super) fn claims(pod: &Pod) -> impl Iterator<Item = (&str, &str)> {
+    let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+    volumes.filter_map(|volume| {
+        Some((&*volume.name, &*volume.persistent_volume_claim.as_ref()?.claim_name))
+    })
+}
+
+/// Whether its snapshots outlive the pod itself.
+pub(super) fn is_durable(pod: &Pod) -> bool {
+    claims(pod).any(|(volume, _)| volume != TIERING_VOLUME)
+        || flags(pod).value("dir").is_some_and(|dir| dir.contains("://"))
+}
+
+/// Velero's init container stays in the spec after it has finished.
+fn is_restoring(pod: &Pod) -> bool {
+    let statuses =
+        || pod.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
+    let has_finished = |name: &str| {
+        let mut ends = statuses()
+            .filter(|status| status.name == name)
+            .filter_map(|status| status.state.as_ref()?.terminated.as_ref());
+        ends.any(|end| end.exit_code == 0)
+    };
+    let mut first = pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
+    first.any(|container| {
+        ["restore-wait", "restic-wait"].contains(&&*container.name)
+            && !has_finished(&container.name)
+    })
+}
+
+pub(super) fn node(pod: &Pod) -> Option<&str> {
+    pod.spec.as_ref()?.node_name.as_deref()
+}
+
 fn storage(pod: &Pod, flags: &Flags) -> Storage {
-    let volumes = pod
-        .spec
-        .iter()
-        .flat_map(|spec| spec.volumes.iter().flatten())
-        .filter(|volume| volume.name != TIERING_VOLUME);
-    let claims: Vec<_> = volumes
-        .filter_map(|volume| Some(&volume.persistent_volume_claim.as_ref()?.claim_name))
+    let claims: Vec<_> = claims(pod)
+        .filter(|(volume, _)| *volume != TIERING_VOLUME)
+        .map(|(_, claim)| claim)
         .collect();
     match flags.value("dir") {
         _ if claims.iter().any(|claim| claim.ends_with(&pod.name_any())) => Storage::Own,
@@ -107,7 +142,12 @@ fn storage(pod: &Pod, flags: &Flags) -> Storage {
     }
 }
 
-pub(super) fn member(pod: &Pod, ordinal: u32, report: Report) -> Member {
+pub(super) fn member(
+    pod: &Pod,
+    ordinal: u32,
+    report: Report,
+    revision: Option<&Revision>,
+) -> Member {
     let flags = flags(pod);
     let mut gates = pod.spec.iter().flat_map(|spec| spec.readiness_gates.iter().flatten());
     let role = pod.labels().get(keys::ROLE);
@@ -119,6 +159,10 @@ pub(super) fn member(pod: &Pod, ordinal: u32, report: Report) -> Member {
         ready: has_condition(pod, "Ready"),
         has_door: flags.value("maxclients") == Some("0"),
         storage: storage(pod, &flags),
+        outdated: revision.is_some_and(|revision| revision.outdates(pod)),
+        gains_claim: revision.is_some_and(|revision| revision.is_durable) && !is_durable(pod),
+        restoring: is_restoring(pod),
+        zone: None,
         marks: Marks {
             role: [Label::Master, Label::Replica]
                 .into_iter()
@@ -127,6 +171,7 @@ pub(super) fn member(pod: &Pod, ordinal: u32, report: Report) -> Member {
             gate: gates
                 .any(|gate| gate.condition_type == keys::REPLICATION_READY)
                 .then(|| has_condition(pod, keys::REPLICATION_READY)),
+            synced: pod.labels().contains_key(keys::SYNCED_REPLICA),
         },
         report,
     }
@@ -156,7 +201,7 @@ mod tests {
     fn membership_of(name: &str, owner: Option<(&str, &str, &str)>) -> Membership {
         let owners: Vec<Value> = owner.iter().map(|(kind, name, uid)| json!({"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": uid, "controller": true})).collect();
         let pod =
-            serde_json::from_value(json!({"metadata": {"name": name, "ownerReferences": owners}}))
+            serde_json::from_value(json!({"metadata": {"name": name, "labels": {keys::PART_OF: "dragonfly"}, "ownerReferences": owners}}))
                 .unwrap();
         membership(&pod, "cache", Some("ours"))
     }

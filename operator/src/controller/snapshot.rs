@@ -9,10 +9,13 @@ use kube::api::{Api, DynamicObject, ListParams};
 use serde_json::{Value, json};
 
 use super::pods::{self, Membership};
+use super::revision::Revision;
+use super::upkeep::Outcome;
 use super::{Context, Key, Stored};
 use crate::election::{Member, Observed, Route, Schedule, Timeouts};
+use crate::objects::Kind;
 use crate::objects::merge::{Claim, Owner};
-use crate::objects::{self, Kind};
+use crate::objects::pod::SNAPSHOT_VOLUME;
 use crate::request::{self, BRISK, within};
 
 /// A pass walks the wanted ordinals, so an absurd size must not hold up other instances.
@@ -21,9 +24,16 @@ const MOST_PODS: u32 = 10_000;
 pub(super) struct Snapshot {
     pub resource: Arc<Stored>,
     pub stateful_set: Option<Arc<DynamicObject>>,
+    /// What a pod must be made from, if the spec can be read.
+    pub revision: Option<Revision>,
+    pub budget: Option<Arc<DynamicObject>>,
+    pub claims: Vec<Arc<DynamicObject>>,
+    /// Those that lead to the master.
     pub services: Vec<Arc<DynamicObject>>,
     /// The members, by ordinal.
     pub pods: Vec<(u32, Arc<Pod>)>,
+    /// Pods that carry the instance's labels, and are not its own.
+    pub strangers: Vec<Arc<Pod>>,
     /// Some pods may be members without our knowing, so no election is safe.
     pub incomplete: bool,
 }
@@ -41,14 +51,15 @@ impl Snapshot {
     }
 
     pub(super) async fn live(context: &Context, key: &Key) -> Result<Self, request::Error> {
-        let selector: Vec<_> = objects::selector(&key.name)
-            .iter()
-            .map(|(key, value)| format!("{key}={value}"))
-            .collect();
-        let of_pods = ListParams::default().labels(&selector.join(","));
+        let of_pods = ListParams::default().labels(&format!(
+            "{}=dragonfly,{}={}",
+            keys::NAME,
+            keys::APP,
+            key.name
+        ));
         let of_services = ListParams::default().labels(&format!("{}={}", keys::INSTANCE, key.name));
         let instances = Api::<Stored>::namespaced(context.client.clone(), &key.namespace);
-        let pods = Api::<Pod>::namespaced(context.client.clone(), &key.namespace);
+        let pods = context.pod_api(key);
         let services = context.api(Kind::Service, key);
         let all = async {
             tokio::try_join!(
@@ -77,19 +88,33 @@ impl Snapshot {
         let is_ours = |object: &Arc<DynamicObject>| {
             !matches!(owner.claim(&json!({"metadata": object.metadata})), Claim::Foreign(_))
         };
-        services.retain(is_ours);
-        let stateful_set = context
-            .owned_by(Kind::StatefulSet, key)
-            .into_iter()
-            .find(|set| set.name_any() == key.name && is_ours(set));
+        services
+            .retain(|service| is_ours(service) && !service.labels().contains_key(keys::SERVICE));
+        let named_alike = |kind| {
+            context
+                .owned_by(kind, key)
+                .into_iter()
+                .find(|object| object.name_any() == key.name && is_ours(object))
+        };
+        let stateful_set = named_alike(Kind::StatefulSet);
         let set_uid = stateful_set.as_ref().and_then(|set| set.uid());
-        let mut snapshot =
-            Self { resource, stateful_set, services, pods: Vec::new(), incomplete: false };
+        let mut snapshot = Self {
+            revision: Revision::new(&resource, stateful_set.as_deref()),
+            budget: named_alike(Kind::PodDisruptionBudget),
+            claims: context.claims.of(key),
+            resource,
+            stateful_set,
+            services,
+            pods: Vec::new(),
+            strangers: Vec::new(),
+            incomplete: false,
+        };
         for pod in candidates {
             match pods::membership(&pod, &key.name, set_uid.as_deref()) {
                 Membership::Member(ordinal) => snapshot.pods.push((ordinal, pod)),
                 Membership::Unsure => snapshot.incomplete = true,
-                Membership::Stranger => {}
+                Membership::Former => {}
+                Membership::Stranger => snapshot.strangers.push(pod),
             }
         }
         snapshot.pods.sort_by_key(|(ordinal, _)| *ordinal);
@@ -113,24 +138,67 @@ impl Snapshot {
         given(&self.resource.spec.as_ref().ok()?.snapshot.as_ref()?.cron)
     }
 
-    /// `spec_holds` says that the spec's size is, or is about to be, the StatefulSet's.
-    pub(super) fn observed(&self, members: Vec<Member>, spec_holds: bool) -> Observed {
+    /// The StatefulSet's size.
+    pub(super) fn size(&self) -> Option<i64> {
+        self.stateful_set.as_ref()?.data.pointer("/spec/replicas")?.as_i64()
+    }
+
+    /// The claims that were made from the template of this name, each with its ordinal.
+    pub(super) fn claims_for(&self, volume: &str) -> impl Iterator<Item = (u32, &DynamicObject)> {
+        let stem = format!("{volume}-{}", self.resource.name_any());
+        let staying =
+            self.claims.iter().filter(|claim| claim.metadata.deletion_timestamp.is_none());
+        staying.filter_map(move |claim| {
+            Some((pods::ordinal(&claim.name_any(), &stem)?, claim.as_ref()))
+        })
+    }
+
+    /// Whether the election has closed the disruption budget, if that is the default one.
+    pub(super) fn budget_closed(&self) -> Option<bool> {
+        let asked = self.resource.spec.as_ref().ok()?.pdb.clone().unwrap_or_default();
+        let budget = self.budget.as_ref().filter(|_| asked == Default::default())?;
+        Some(budget.annotations().contains_key(keys::SOLE_COPY))
+    }
+
+    /// `outcome` is the upkeep's, if it has dealt with this generation.
+    pub(super) fn observed(&self, mut members: Vec<Member>, outcome: Option<&Outcome>) -> Observed {
         let spec = self.resource.spec.as_ref().ok();
-        let asked = spec.map(|spec| i64::from(spec.replicas));
-        let running =
-            self.stateful_set.as_ref().and_then(|set| set.data.pointer("/spec/replicas")?.as_i64());
+        let spec_holds = outcome.is_none_or(|outcome| !outcome.pods_held_back);
+        let (asked, running) = (spec.map(|spec| i64::from(spec.replicas)), self.size());
         let wanted = if spec_holds { asked.or(running) } else { running.or(asked) };
+        let count = |pods: Option<i64>| Some(u32::try_from(pods?).ok()?.min(MOST_PODS));
+        for (member, (_, pod)) in members.iter_mut().zip(&self.pods) {
+            member.zone = outcome.and_then(|outcome| outcome.zones.get(pods::node(pod)?).cloned());
+        }
+        let annotation = |key| self.resource.annotations().get(key).cloned();
+        let has_claims = self
+            .revision
+            .as_ref()
+            .is_some_and(|revision| revision.claims.contains(&SNAPSHOT_VOLUME));
         let master_only = spec
             .and_then(|spec| spec.snapshot.as_ref())
             .is_some_and(|snapshot| snapshot.enable_on_master_only);
         let failover = spec.and_then(|spec| spec.failover.clone()).unwrap_or_default();
         Observed {
             name: self.resource.name_any(),
-            wanted: wanted.and_then(|count| u32::try_from(count).ok()).unwrap_or(1).min(MOST_PODS),
+            wanted: count(wanted).unwrap_or(1),
+            size: count(running).unwrap_or(0),
+            applied: outcome.is_some()
+                && spec_holds
+                && self.revision.as_ref().is_some_and(|revision| revision.is_in_force),
+            claims: self
+                .claims_for(SNAPSHOT_VOLUME)
+                .filter(|(ordinal, _)| has_claims && *ordinal < MOST_PODS)
+                .map(|(ordinal, _)| ordinal)
+                .collect(),
             members,
             record: self.resource.status.record.clone().unwrap_or_default(),
             routes: self.services.iter().map(|service| route(service)).collect(),
-            elect: self.resource.annotations().get(keys::ELECT).cloned(),
+            elect: annotation(keys::ELECT),
+            switchover: annotation(keys::SWITCHOVER).filter(|request| !request.is_empty()),
+            rollout: spec.and_then(|spec| spec.rollout.clone()).unwrap_or_default(),
+            paused: spec.is_some_and(|spec| spec.paused),
+            budget_closed: self.budget_closed(),
             schedule: self
                 .cron()
                 .filter(|_| spec_holds)

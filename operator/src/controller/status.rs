@@ -9,6 +9,7 @@ use super::peers::Peers;
 use super::snapshot::Snapshot;
 use super::upkeep::Outcome;
 use crate::election::{Label, Member, Observed, Plan, SyncState, Verdict};
+use crate::objects;
 
 pub(super) struct Facts<'a> {
     pub snapshot: &'a Snapshot,
@@ -34,12 +35,21 @@ pub(super) fn describe(facts: &Facts) -> DragonflyStatus {
     let available = conditions::available(facts);
     let ready = conditions::ready(facts, &available);
     let up_to_date = conditions::up_to_date(facts);
+    let rolls = up_to_date.reason == conditions::ROLLING_OUT;
+    let count = |test: fn(&Member, SyncState) -> bool| {
+        facts.members().filter(|(member, state)| test(member, *state)).count().try_into().ok()
+    };
+    let selector = objects::selector(&facts.seen.name)
+        .into_iter()
+        .map(|(key, value)| format!("{key}={value}"));
     let phase = match before.phase.as_deref() {
-        _ if ready.holds == Some(true) => phase::READY,
-        None | Some("" | phase::RESOURCES_CREATED) => phase::RESOURCES_CREATED,
-        _ if up_to_date.holds == Some(false) && available.holds == Some(true) => {
-            phase::ROLLING_UPDATE
+        _ if ready.holds == Some(true) && !rolls => phase::READY,
+        None | Some("" | phase::RESOURCES_CREATED) if ready.holds != Some(true) => {
+            phase::RESOURCES_CREATED
         }
+        _ if rolls => phase::ROLLING_UPDATE,
+        // The last pod has yet to come back.
+        Some(phase::ROLLING_UPDATE) if up_to_date.holds == Some(true) => phase::ROLLING_UPDATE,
         _ => phase::CONFIGURING,
     };
     let findings = [
@@ -66,12 +76,10 @@ pub(super) fn describe(facts: &Facts) -> DragonflyStatus {
         is_rolling_update: None,
         observed_generation: generation,
         master: master.map(|pod| pod.name.clone()),
-        ready_replicas: facts
-            .members()
-            .filter(|(member, state)| member.ready && *state == SyncState::Synced)
-            .count()
-            .try_into()
-            .ok(),
+        replicas: count(|_, _| true),
+        updated_replicas: count(|member, _| !member.outdated),
+        ready_replicas: count(|member, state| member.ready && state == SyncState::Synced),
+        selector: Some(selector.collect::<Vec<_>>().join(",")),
         pods: facts.members().map(pod_state).collect(),
         conditions: findings
             .into_iter()

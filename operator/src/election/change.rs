@@ -2,11 +2,10 @@
 
 use dragonfly_api::Record;
 
-use super::choice::{Ranking, is_given_up};
-use super::timers::{HANDOVER_PAUSE, PROXY_HOLD, Since};
+use super::choice::is_given_up;
 use super::{
-    Cause, Eviction, Label, Live, Marks, Member, Plan, Step, SyncState, Verdict, View, incumbent,
-    replication,
+    Cause, Eviction, Label, Live, Marks, Member, Plan, Step, Verdict, View, handover, incumbent,
+    replication, rollout, scaling, switchover,
 };
 
 /// Enough former masters to rank any replica that was never re-pointed.
@@ -32,10 +31,12 @@ pub(super) fn keep_or_hand_over(view: &View, master: Live) -> Plan {
             return elect(view, late, Cause::LateData, Vec::new());
         }
     }
-    match handover(view, master) {
-        Some((successor, cause)) => promote(view, successor, cause, passed_over, Some(master)),
-        None => serve(view, master, replication::updated_record(view, master), None),
+    if let Some((successor, cause)) = handover::due(view, master) {
+        return promote(view, successor, cause, passed_over, Some(master));
     }
+    let (switchover, refusal) = switchover::settle(view, master);
+    let record = Record { switchover, ..replication::updated_record(view, master) };
+    serve(view, master, record, refusal.map(Cause::SwitchoverRefused))
 }
 
 pub(super) fn elect(view: &View, winner: Live, cause: Cause, passed_over: Vec<String>) -> Plan {
@@ -53,36 +54,10 @@ pub(super) fn elect(view: &View, winner: Live, cause: Cause, passed_over: Vec<St
         master: Some(winner.id.clone()),
         lineage,
         passed_over,
+        switchover: switchover::after_election(view, winner, cause),
         ..Record::default()
     };
     serve(view, winner, record, Some(cause))
-}
-
-/// A successor for a master that answers but is leaving the Service.
-fn handover<'a>(view: &View<'a>, master: Live) -> Option<(Live<'a>, Cause)> {
-    let View { seen, record, timers } = view;
-    let uid = || master.id.uid.clone();
-    let cause = if timers.lasted(Since::Terminating(uid()), PROXY_HOLD) {
-        Cause::MasterTerminating
-    } else if timers.lasted(Since::OpenButUnready(uid()), seen.timeouts.unready) {
-        Cause::MasterUnready
-    } else {
-        return None;
-    };
-    let fit = |live: &Live| {
-        live.id != master.id
-            && !live.terminating
-            && (live.ready || master.terminating)
-            && live.server.pending_follow.is_none()
-            && replication::state(seen, master, live) == SyncState::Synced
-    };
-    let ranking = Ranking::new(view);
-    // The catch-up evens out the offsets, so a pod that will stay and is Ready comes first.
-    let successor = seen
-        .live()
-        .filter(fit)
-        .max_by_key(|live| (live.ordinal < seen.wanted, live.ready, ranking.key(*live)))?;
-    timers.lasted(Since::Epoch(record.epoch), HANDOVER_PAUSE).then_some((successor, cause))
 }
 
 fn promote(
@@ -109,7 +84,8 @@ fn promote(
         steps.push(Step::Open(id.clone()));
     }
     steps.push(Step::Promote(id.clone()));
-    steps.extend(route(view, successor, &intent));
+    // Leaving the read Service is an endpoint change, which would hold back the one that matters.
+    steps.extend(route(view, successor, &intent, successor.marks.synced));
     Plan { steps, ..Plan::idle(view.seen, Verdict::Promoting(id.clone())) }
 }
 
@@ -128,10 +104,11 @@ fn serve(view: &View, master: Live, record: Record, cause: Option<Cause>) -> Pla
         steps.push(Step::Record(record.clone(), cause));
     }
     steps.extend(fence_rivals(view, master));
-    if !master.server.open {
+    // A terminating master's own hook shuts its door, so that its replicas get the last writes.
+    if !master.server.open && (!master.terminating || cause.is_some()) {
         steps.push(Step::Open(master.id.clone()));
     }
-    steps.extend(route(view, master, &record));
+    steps.extend(route(view, master, &record, false));
 
     let routed = master.server.open
         && master.is_labelled_master()
@@ -144,12 +121,19 @@ fn serve(view: &View, master: Live, record: Record, cause: Option<Cause>) -> Pla
     let labelled =
         unreached().filter(|member| member.is_labelled_master() && is_given_up(view, member));
     let mut repairs: Vec<_> = labelled.filter(|_| replaced.is_none()).map(evict).collect();
-    repairs.extend(replication::repairs(view, master));
+    let mut resyncs = replication::resyncs(view, master);
+    let (outdated, size) = (rollout::due(view, master, &resyncs), scaling::due(view, master));
+    resyncs.due.retain(|live| {
+        size.is_none_or(|size| live.ordinal < size) && outdated.iter().all(|pod| pod.id != live.id)
+    });
+    repairs.extend(replication::repairs(view, master, &resyncs.due));
+    repairs.extend(outdated.iter().map(|pod| Step::Replace(pod.id.clone())));
+    repairs.extend(size.map(Step::Resize));
     let held_aside =
         replication::held_aside(view, master).map(|late| late.id.name.clone()).collect();
     let states =
         seen.members.iter().map(|member| replication::state(seen, master, member)).collect();
-    let guard = if seen.self_fence { replication::guard(view, master) } else { 0 };
+    let guard = if seen.self_fence { replication::guard(view, master, &resyncs.due) } else { 0 };
     Plan {
         steps,
         repairs,
@@ -167,12 +151,13 @@ fn fence_rivals<'a>(view: &View<'a>, master: Live<'a>) -> impl Iterator<Item = S
 
 /// Labelling first and moving the pin second makes one endpoint change, which kube-proxy applies at
 /// once. A Service with no pin would have two endpoints in between, so there the pin goes first.
-fn route(view: &View, master: Live, record: &Record) -> Vec<Step> {
+fn route(view: &View, master: Live, record: &Record, synced: bool) -> Vec<Step> {
     let routes = &view.seen.routes;
     let marks = Marks {
         role: Some(Label::Master),
         master_ip: master.ip,
         gate: master.marks.gate.map(|_| true),
+        synced,
     };
     // The copy leaves out what changes often: some cloud controllers react to every annotation.
     let copy = Record { behind: Vec::new(), ..record.clone() };

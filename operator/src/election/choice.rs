@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::timers::{COLD_START_WAIT, Since};
-use super::{Cause, Live, Member, Report, Storage, View, Wait, incumbent};
+use super::{Cause, Live, Member, Report, Storage, View, Wait, incumbent, scaling};
 
 pub(super) enum Choice<'a> {
     Elect { winner: Live<'a>, cause: Cause, passed_over: Vec<String> },
@@ -204,7 +204,8 @@ fn loading(view: &View) -> Vec<String> {
 /// The pods that give no answer but may beat `best`: in memory, or on storage that `counts`.
 fn absent(view: &View, best: Live, counts: impl Fn(Storage) -> bool) -> Vec<String> {
     let View { seen, record, .. } = view;
-    let stored = seen.members.iter().any(|member| counts(member.storage));
+    let stored = seen.members.iter().any(|member| counts(member.storage))
+        || (!seen.claims.is_empty() && counts(Storage::Own));
     let named = |ordinal| {
         let member =
             seen.members.iter().find(|member| member.ordinal == ordinal && !member.terminating);
@@ -215,9 +216,9 @@ fn absent(view: &View, best: Live, counts: impl Fn(Storage) -> bool) -> Vec<Stri
             }
             Some(_) | None => stored,
         };
-        holds.then(|| format!("{}-{ordinal}", seen.name))
+        holds.then(|| seen.pod_name(ordinal))
     };
-    (0..seen.wanted).filter_map(named).collect()
+    (0..scaling::span(view).max(seen.size)).filter_map(named).collect()
 }
 
 fn cause(view: &View, ranking: &Ranking, winner: Live) -> Cause {

@@ -3,16 +3,21 @@
 
 mod change;
 mod choice;
+mod handover;
 mod incumbent;
 mod observed;
 mod plan;
 mod replication;
+mod rollout;
+mod scaling;
+mod switchover;
 #[cfg(test)]
 mod tests;
 mod timers;
 
 pub use observed::*;
 pub use plan::*;
+pub use switchover::Refusal;
 pub use timers::{Timeouts, Timers};
 
 use choice::Choice;
@@ -26,13 +31,23 @@ struct View<'a> {
 
 pub fn decide(seen: &Observed, timers: &Timers) -> Plan {
     let view = View { seen, timers, record: seen.latest_record() };
-    if let Some(master) = incumbent::find(&view) {
-        return change::keep_or_hand_over(&view, master);
+    let plan = plan(&view);
+    // A change that has begun may have fenced the master, so it is brought to an end first.
+    if seen.paused && view.record.successor.is_none() { plan.paused(seen) } else { plan }
+}
+
+fn plan(view: &View) -> Plan {
+    if let Some(master) = incumbent::find(view) {
+        return change::keep_or_hand_over(view, master);
     }
-    match choice::choose(&view) {
+    match choice::choose(view) {
         Choice::Elect { winner, cause, passed_over } => {
-            change::elect(&view, winner, cause, passed_over)
+            change::elect(view, winner, cause, passed_over)
         }
-        Choice::Wait(wait) => Plan::idle(seen, Verdict::Waiting(wait)),
+        Choice::Wait(wait) => {
+            let mut repairs = rollout::without_master(view);
+            repairs.extend(scaling::without_master(view));
+            Plan { repairs, ..Plan::idle(view.seen, Verdict::Waiting(wait)) }
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::ops::Deref;
 use std::time::Duration;
 
-use dragonfly_api::{PodId, Record};
+use dragonfly_api::{PodId, Record, Rollout};
 
 use super::Timeouts;
 
@@ -13,6 +13,12 @@ pub struct Observed {
     /// The instance's name, which its pods' names begin with.
     pub name: String,
     pub wanted: u32,
+    /// How many pods the StatefulSet is set to. Only a plan lowers that.
+    pub size: u32,
+    /// Whether a pod that was created now would be as the spec asks.
+    pub applied: bool,
+    /// The ordinals that have a snapshot claim, with or without a pod.
+    pub claims: Vec<u32>,
     /// The instance's own pods, by ordinal.
     pub members: Vec<Member>,
     /// The record in the status. It may be missing, old, or from another cluster.
@@ -21,6 +27,12 @@ pub struct Observed {
     pub routes: Vec<Route>,
     /// The value of the `elect` annotation.
     pub elect: Option<String>,
+    /// The value of the `switchover` annotation.
+    pub switchover: Option<String>,
+    pub rollout: Rollout,
+    pub paused: bool,
+    /// Whether the disruption budget is closed, if the instance has the default one.
+    pub budget_closed: Option<bool>,
     pub schedule: Option<Schedule>,
     pub timeouts: Timeouts,
     pub self_fence: bool,
@@ -50,6 +62,14 @@ pub struct Member {
     /// Whether its process starts shut. If so, being open means that an operator opened it.
     pub has_door: bool,
     pub storage: Storage,
+    /// It was made from an earlier spec, or before a requested restart.
+    pub outdated: bool,
+    /// It has no snapshot claim, and its replacement will.
+    pub gains_claim: bool,
+    /// Velero is filling its volume, and would not fill a replacement's.
+    pub restoring: bool,
+    /// Its node's zone, where that is known. Nodes without one share the empty name.
+    pub zone: Option<String>,
     pub marks: Marks,
     pub report: Report,
 }
@@ -70,6 +90,8 @@ pub struct Marks {
     pub master_ip: Option<IpAddr>,
     /// The readiness gate's state, if the pod has one.
     pub gate: Option<bool>,
+    /// The label that puts it in the read Service.
+    pub synced: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -155,6 +177,22 @@ impl Observed {
 
     pub fn member(&self, id: &PodId) -> Option<&Member> {
         self.members.iter().find(|member| member.id.uid == id.uid)
+    }
+
+    pub(super) fn at(&self, ordinal: u32) -> Option<&Member> {
+        self.members.iter().find(|member| member.ordinal == ordinal)
+    }
+
+    pub(super) fn pod_name(&self, ordinal: u32) -> String {
+        format!("{}-{ordinal}", self.name)
+    }
+
+    /// The request for a switchover that has not been dealt with.
+    pub fn pending_switchover(&self) -> Option<&str> {
+        let last = self.latest_record().switchover.as_ref();
+        self.switchover
+            .as_deref()
+            .filter(|request| last.is_none_or(|last| last.request != *request))
     }
 
     pub(super) fn live(&self) -> impl Iterator<Item = Live<'_>> {

@@ -2,7 +2,7 @@
 
 use dragonfly_api::{PodId, Record};
 
-use super::{Marks, Member, Observed, Report};
+use super::{Marks, Member, Observed, Refusal, Report};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
@@ -42,6 +42,12 @@ pub enum Step {
     },
     /// Delete a pod that no command can help.
     Evict(PodId, Eviction),
+    /// Delete an outdated pod, with its whole grace period.
+    Replace(PodId),
+    /// Set the StatefulSet's size.
+    Resize(u32),
+    /// Make the disruption budget refuse every eviction of a Ready pod, or put it back.
+    CloseBudget(bool),
     Schedule(PodId, bool),
 }
 
@@ -67,6 +73,11 @@ pub enum Cause {
     MasterHung,
     MasterTerminating,
     MasterUnready,
+    MasterOutdated,
+    /// A scale-down removes the master's ordinal.
+    MasterSurplus,
+    Switchover,
+    SwitchoverRefused(Refusal),
     /// A pod came with data after an empty master had been elected, and nothing was written yet.
     LateData,
     Chosen,
@@ -95,6 +106,8 @@ pub enum Verdict {
 pub enum Wait {
     /// It is not yet known which pods and Services are the instance's.
     Adoption,
+    /// The instance is paused, or it would have one.
+    Unpausing,
     /// No pod answers.
     Pods,
     /// The master does not answer, but is not yet given up.
@@ -125,6 +138,16 @@ impl Plan {
     pub fn idle(seen: &Observed, verdict: Verdict) -> Self {
         let states = seen.members.iter().map(SyncState::without_master).collect();
         Self { steps: Vec::new(), repairs: Vec::new(), verdict, states, guard: 0 }
+    }
+
+    /// What is left of a plan that may not be carried out.
+    pub(super) fn paused(self, seen: &Observed) -> Self {
+        match self.verdict {
+            Verdict::Master { routed: true, .. } | Verdict::Waiting(_) => {
+                Self { steps: Vec::new(), repairs: Vec::new(), ..self }
+            }
+            _ => Self::idle(seen, Verdict::Waiting(Wait::Unpausing)),
+        }
     }
 
     pub fn is_idle(&self) -> bool {

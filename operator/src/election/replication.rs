@@ -40,9 +40,8 @@ fn streams_to(seen: &Observed, master: Live, replica: &Member) -> bool {
 }
 
 /// How many replicas the master feeds, or is about to. 0 if none of them could succeed it.
-pub(super) fn guard(view: &View, master: Live) -> usize {
+pub(super) fn guard(view: &View, master: Live, resyncs: &[Live]) -> usize {
     // Armed before the REPLICAOF, for the operator may not live to see the sync.
-    let resyncs = resyncs(view, master);
     let is_fed = |member: &&Member| match state(view.seen, master, member) {
         SyncState::Synced | SyncState::Syncing => true,
         SyncState::Unreachable => streams_to(view.seen, master, member),
@@ -94,10 +93,9 @@ pub(super) fn updated_record(view: &View, master: Live) -> Record {
     }
 }
 
-pub(super) fn repairs(view: &View, master: Live) -> Vec<Step> {
+pub(super) fn repairs(view: &View, master: Live, resyncs: &[Live]) -> Vec<Step> {
     let seen = view.seen;
-    let resyncs = resyncs(view, master);
-    let mut steps = Vec::new();
+    let mut steps = Vec::from_iter(budget(seen, master, resyncs));
     for member in seen.members.iter().filter(|member| member.id != master.id) {
         let state = state(seen, master, member);
         let id = || member.id.clone();
@@ -116,7 +114,7 @@ pub(super) fn repairs(view: &View, master: Live) -> Vec<Step> {
                 steps.push(Step::Fence(id()));
             }
         }
-        steps.extend(mark_replica(master, member, state));
+        steps.extend(mark_replica(seen, master, member, state));
     }
     for live in seen.live().filter(|live| !live.terminating && live.server.pending_follow.is_none())
     {
@@ -126,6 +124,19 @@ pub(super) fn repairs(view: &View, master: Live) -> Vec<Step> {
         steps.extend(wrong.map(|saves| Step::Schedule(live.id.clone(), saves)));
     }
     steps
+}
+
+/// Readiness lags by up to 20 s, and some pods' probes pass in mid-sync. Meanwhile the budget
+/// would count them, and let the only complete copy be evicted.
+fn budget(seen: &Observed, master: Live, resyncs: &[Live]) -> Option<Step> {
+    let others =
+        || seen.members.iter().filter(|member| member.id != master.id && !member.terminating);
+    let is_copy = |member: &Member| {
+        state(seen, master, member) == SyncState::Synced
+            && resyncs.iter().all(|live| live.id != member.id)
+    };
+    let closed = others().any(|member| member.ready) && !others().any(is_copy);
+    (seen.budget_closed? != closed).then_some(Step::CloseBudget(closed))
 }
 
 fn is_stuck(view: &View, member: &Member) -> bool {
@@ -143,13 +154,20 @@ fn is_stuck(view: &View, member: &Member) -> bool {
         && hung_for.is_some_and(|lasted| lasted >= STUCK)
 }
 
-/// The pods to point at the master now. A full sync begins by flushing, so the best spare copy
-/// waits until another pod is synced, as long as one is on its way.
-fn resyncs<'a>(view: &View<'a>, master: Live<'a>) -> Vec<Live<'a>> {
+#[derive(Default)]
+pub(super) struct Resyncs<'a> {
+    /// The pods to point at the master now.
+    pub due: Vec<Live<'a>>,
+    /// A full sync begins by flushing, so the best spare copy waits until another pod is synced,
+    /// as long as one is on its way.
+    pub spare: Option<&'a Member>,
+}
+
+pub(super) fn resyncs<'a>(view: &View<'a>, master: Live<'a>) -> Resyncs<'a> {
     let View { seen, record, timers } = view;
     // A master that is about to go would leave them with fragments.
     if master.terminating {
-        return Vec::new();
+        return Resyncs::default();
     }
     let others =
         || seen.members.iter().filter(|member| member.id != master.id && !member.terminating);
@@ -168,7 +186,7 @@ fn resyncs<'a>(view: &View<'a>, master: Live<'a>) -> Vec<Live<'a>> {
         .iter()
         .filter(|live| live.server.is_complete() && live.server.keys > 0 && !is_written_to(live));
     let Some(spare) = copies.max_by_key(|live| ranking.key(**live)).map(|live| live.member) else {
-        return pods;
+        return Resyncs { due: pods, spare: None };
     };
     let is_queued = |member: &Member| pods.iter().any(|live| live.id == member.id);
     let rest = || others().filter(|member| member.id != spare.id);
@@ -186,23 +204,30 @@ fn resyncs<'a>(view: &View<'a>, master: Live<'a>) -> Vec<Live<'a>> {
         }
         _ => false,
     };
-    if !has_synced && rest().any(is_on_its_way) {
-        pods.retain(|live| live.id != spare.id);
-    }
-    pods
+    let waits = !has_synced && rest().any(is_on_its_way);
+    pods.retain(|live| !waits || live.id != spare.id);
+    Resyncs { due: pods, spare: waits.then_some(spare) }
 }
 
-fn mark_replica(master: Live, member: &Member, state: SyncState) -> Option<Step> {
+fn mark_replica(seen: &Observed, master: Live, member: &Member, state: SyncState) -> Option<Step> {
     let gate = member.marks.gate.map(|_| state == SyncState::Synced);
+    let synced = match &member.report {
+        Report::Silent(lasted) => member.marks.synced && *lasted < seen.timeouts.unreachable,
+        Report::Busy(lasted) => member.marks.synced && *lasted < seen.timeouts.unready,
+        Report::Down => false,
+        Report::Answered(server) => state == SyncState::Synced && server.open,
+    };
     let marks = match &member.report {
         // An old master keeps its label until it is fenced or evicted: that is how it is found.
         Report::Silent(_) | Report::Busy(_)
             if !(member.terminating && member.is_labelled_master()) =>
         {
-            return None;
+            Marks { synced, ..member.marks.clone() }
         }
-        Report::Down if !member.is_labelled_master() => Marks { gate, ..member.marks.clone() },
-        _ => Marks { role: Some(Label::Replica), master_ip: master.ip, gate },
+        Report::Down if !member.is_labelled_master() => {
+            Marks { gate, synced, ..member.marks.clone() }
+        }
+        _ => Marks { role: Some(Label::Replica), master_ip: master.ip, gate, synced },
     };
     (marks != member.marks).then(|| Step::Mark(member.id.clone(), marks))
 }

@@ -61,6 +61,10 @@ impl Case {
             ready: false,
             has_door: true,
             storage: Storage::Own,
+            outdated: false,
+            gains_claim: false,
+            restoring: false,
+            zone: None,
             marks: Marks::default(),
             report: Report::Answered(started(&format!("new-{ordinal}"), keys)),
         };
@@ -68,6 +72,8 @@ impl Case {
         let seen = Observed {
             name: "df".into(),
             wanted: 3,
+            size: 3,
+            applied: true,
             members: (0..).zip(keys).map(member).collect(),
             routes,
             ..Default::default()
@@ -88,7 +94,12 @@ impl Case {
         case.seen.record = record;
         for member in &mut case.seen.members {
             member.ready = true;
-            member.marks = Marks { role: Some(Label::Replica), master_ip: ip(0), gate: None };
+            member.marks = Marks {
+                role: Some(Label::Replica),
+                master_ip: ip(0),
+                gate: None,
+                synced: member.ordinal > 0,
+            };
             member.report = Report::Answered(replica(0, "a", 50));
         }
         case.pod(0).marks.role = Some(Label::Master);
@@ -361,7 +372,8 @@ fn a_replica_that_differs_or_hangs_is_healed() {
     let mut case = Case::settled();
     case.server(1).lasting_keys = 0;
     case.pod(2).report = Report::Busy(secs(29));
-    assert_eq!(outline(&case.plan().repairs), "");
+    assert_eq!(outline(&case.plan().repairs), "Mark2");
+    case.pod(2).marks.synced = false;
     case.pod(2).report = Report::Busy(secs(39));
     assert_eq!(outline(&case.after(secs(10)).repairs), "Follow1 Evict2");
 }

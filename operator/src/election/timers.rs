@@ -39,8 +39,16 @@ impl Default for Timeouts {
 pub(super) const COLD_START_WAIT: Duration = Duration::from_secs(120);
 /// A deletion is an endpoint change, and kube-proxy holds the next one back for a second.
 pub(super) const PROXY_HOLD: Duration = Duration::from_millis(1100);
-/// The time between two attempts at a handover, each of which pauses writes.
+/// The time between two attempts at a handover, each of which pauses writes. It doubles with each
+/// that is called off, unless the master is terminating.
 pub(super) const HANDOVER_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_HANDOVER_PAUSE: Duration = Duration::from_secs(64);
+/// How long a requested switchover waits for its successor.
+pub(super) const SWITCHOVER_WAIT: Duration = Duration::from_secs(60);
+/// How long an outdated pod that runs may be of no use before it counts as broken.
+pub(super) const BROKEN: Duration = Duration::from_secs(10);
+/// The same, while the pods that replace it do not start either: it has time to restart.
+pub(super) const BROKEN_BESIDE_BAD_SPEC: Duration = Duration::from_secs(60);
 /// How long the last spare copy waits for a restarting pod to be synced in its place.
 pub(super) const SPARE_COPY_WAIT: Duration = Duration::from_secs(10);
 /// How long a replica may be disconnected, or differ from its master, before it is resynced.
@@ -56,6 +64,9 @@ pub(super) enum Since {
     Terminating(String),
     OpenButUnready(String),
     Ailing(String),
+    /// Neither loading nor a Ready, synced copy.
+    Unwell(String),
+    Switchover(String),
     /// A replica's offset changed to this one.
     OffsetMoved(String, u64),
 }
@@ -66,6 +77,8 @@ pub struct Timers {
     now: Duration,
     started: BTreeMap<Since, Duration>,
     offsets: BTreeMap<String, u64>,
+    /// The master's id, and the epoch in which it was first seen.
+    reign: Option<(String, i64)>,
 }
 
 impl Timers {
@@ -79,6 +92,10 @@ impl Timers {
         if master.is_none() && seen.live().any(|live| !live.terminating && !live.server.loading) {
             holding.push(Since::Electable);
         }
+        let request = seen.pending_switchover().filter(|_| !seen.paused);
+        holding.extend(request.map(|request| Since::Switchover(request.into())));
+        let unwell = seen.members.iter().filter(|member| is_unwell(seen, master, member));
+        holding.extend(unwell.map(|member| Since::Unwell(member.id.uid.clone())));
         let mut offsets = BTreeMap::new();
         for live in seen.live() {
             let uid = &live.id.uid;
@@ -105,7 +122,18 @@ impl Timers {
             let started = self.started.get(&since).copied().unwrap_or(now);
             (since, started)
         };
-        *self = Self { now, started: holding.into_iter().map(start).collect(), offsets };
+        let started = holding.into_iter().map(start).collect();
+        let replid = record.lineage.first();
+        let reign = self.reign.take().filter(|(reigning, _)| Some(reigning) == replid);
+        let reign = reign.or_else(|| Some((replid?.clone(), record.epoch)));
+        *self = Self { now, started, offsets, reign };
+    }
+
+    /// An attempt that is called off takes two epochs.
+    pub(super) fn handover_pause(&self, epoch: i64) -> Duration {
+        let called_off =
+            self.reign.as_ref().map_or(0, |(_, first)| epoch.saturating_sub(*first) / 2);
+        (HANDOVER_PAUSE * (1 << called_off.clamp(0, 16))).min(LONGEST_HANDOVER_PAUSE)
     }
 
     /// Whether the condition has held for at least `limit`.
@@ -117,6 +145,17 @@ impl Timers {
         let Some(offset) = replica.server.offset else { return false };
         let moved = Since::OffsetMoved(replica.id.uid.clone(), offset);
         self.started.contains_key(&moved) && !self.lasted(moved, limit)
+    }
+}
+
+fn is_unwell(seen: &Observed, master: Option<Live>, member: &Member) -> bool {
+    match (member.server(), master) {
+        (Some(server), _) if server.loading => false,
+        (Some(_), Some(master)) => {
+            !member.ready || replication::state(seen, master, member) != SyncState::Synced
+        }
+        // Only the operator may be cut off from a pod that is Ready.
+        _ => !member.ready,
     }
 }
 

@@ -28,18 +28,20 @@ pub(super) fn network_policy(blueprint: Blueprint) -> Option<Desired> {
 
 pub(super) fn disruption_budget(blueprint: Blueprint) -> Option<Desired> {
     let asked = blueprint.spec.pdb.clone().unwrap_or_default();
-    let selector = json!({"matchLabels": selector(blueprint.name)});
-    let spec = match (asked.max_unavailable, asked.min_available) {
-        (Some(most), _) => json!({"selector": selector, "maxUnavailable": most}),
-        (None, Some(least)) => json!({"selector": selector, "minAvailable": least}),
-        (None, None) => json!({"selector": selector, "maxUnavailable": 1}),
+    let (bound, value) = match (asked.max_unavailable, asked.min_available) {
+        (Some(most), _) => ("maxUnavailable", json!(most)),
+        (None, Some(least)) => ("minAvailable", json!(least)),
+        (None, None) => ("maxUnavailable", json!(u8::from(!blueprint.budget_closed))),
     };
-    // A lone pod must never block a drain.
+    let selector = json!({"matchLabels": metadata::members(blueprint)});
+    let spec =
+        json!({"selector": selector, bound: value, "unhealthyPodEvictionPolicy": "AlwaysAllow"});
+    // A lone pod must never block a drain, nor a broken one.
     (blueprint.spec.replicas > 1)
         .then(|| named_as_instance(blueprint, Kind::PodDisruptionBudget, spec))
 }
 
 fn named_as_instance(blueprint: Blueprint, kind: Kind, spec: Value) -> Desired {
-    let metadata = metadata::owned(blueprint, blueprint.name, Metadata::default());
-    Desired::new(kind, blueprint.name, json!({"metadata": metadata, "spec": spec}))
+    let metadata = metadata::owned(blueprint, Metadata::default());
+    Desired::new(kind, blueprint.name, metadata, json!({"spec": spec}))
 }

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use dragonfly_api::{Problem, keys};
+use dragonfly_api::keys;
 use serde_json::{Map, Value, json};
 
 use super::{Desired, Kind, selector};
@@ -20,11 +20,21 @@ const METADATA: [&str; 4] = [
 
 fn owned_parts(kind: Kind) -> &'static [&'static str] {
     match kind {
-        Kind::StatefulSet => &["/spec/replicas", "/spec/updateStrategy", "/spec/template/spec"],
-        Kind::Service => &["/spec/type", "/spec/ports", "/spec/selector"],
-        Kind::PodDisruptionBudget => {
-            &["/spec/selector", "/spec/minAvailable", "/spec/maxUnavailable"]
+        Kind::StatefulSet => &[
+            "/spec/replicas",
+            "/spec/updateStrategy",
+            "/spec/persistentVolumeClaimRetentionPolicy",
+            "/spec/template/spec",
+        ],
+        Kind::Service => {
+            &["/spec/type", "/spec/ports", "/spec/selector", "/spec/publishNotReadyAddresses"]
         }
+        Kind::PodDisruptionBudget => &[
+            "/spec/selector",
+            "/spec/minAvailable",
+            "/spec/maxUnavailable",
+            "/spec/unhealthyPodEvictionPolicy",
+        ],
         Kind::NetworkPolicy => &["/spec"],
         Kind::ConfigMap => &["/data"],
     }
@@ -46,20 +56,20 @@ pub enum Claim {
     Foreign(String),
 }
 
-fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+pub(super) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }
 
-fn list<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
+pub(super) fn list<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
     object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
 }
 
-fn entries(object: &Value, pointer: &str) -> Map<String, Value> {
+pub(super) fn entries(object: &Value, pointer: &str) -> Map<String, Value> {
     object.pointer(pointer).and_then(Value::as_object).cloned().unwrap_or_default()
 }
 
 /// Sets or, with `None`, removes the value at `pointer`.
-fn put(object: &mut Value, pointer: &str, value: Option<Value>) {
+pub fn put(object: &mut Value, pointer: &str, value: Option<Value>) {
     let Some((parent, name)) = pointer.rsplit_once('/') else { return };
     if value.is_some() && object.pointer(parent).is_none_or(Value::is_null) {
         put(object, parent, Some(json!({})));
@@ -72,11 +82,17 @@ fn put(object: &mut Value, pointer: &str, value: Option<Value>) {
     }
 }
 
-fn put_entry(object: &mut Value, pointer: &str, key: &str, value: Option<Value>) {
+pub(super) fn put_entry(object: &mut Value, pointer: &str, key: &str, value: Option<Value>) {
     let mut map = entries(object, pointer);
     map.remove(key);
     map.extend(value.map(|value| (key.to_owned(), value)));
     put(object, pointer, Some(map.into()));
+}
+
+/// Whether this is the Service whose selector the election moves.
+fn is_pinned(desired: &Desired) -> bool {
+    desired.kind == Kind::Service
+        && entries(&desired.body, "/spec/selector").contains_key(keys::POD_NAME)
 }
 
 impl Owner<'_> {
@@ -120,7 +136,7 @@ impl Owner<'_> {
         for part in owned_parts(desired.kind) {
             put(&mut object, part, desired.body.pointer(part).cloned());
         }
-        if let (Kind::Service, Some(live)) = (desired.kind, live) {
+        if let Some(live) = live.filter(|_| is_pinned(desired)) {
             let pin = entries(live, "/spec/selector").remove(keys::POD_NAME);
             put_entry(&mut object, "/spec/selector", keys::POD_NAME, pin);
         }
@@ -151,7 +167,7 @@ impl Owner<'_> {
     /// returned them, defaults and admission changes included, there is nothing to write.
     pub fn footprint(&self, desired: &Desired, live: &Value) -> Value {
         let mut live = live.clone();
-        if desired.kind == Kind::Service {
+        if is_pinned(desired) {
             put_entry(&mut live, "/spec/selector", keys::POD_NAME, None);
         }
         let parts: Vec<_> =
@@ -165,39 +181,4 @@ impl Owner<'_> {
         });
         json!([parts, metadata, self.claim(&live) == Claim::Ours])
     }
-}
-
-pub fn starts_in_order(stateful_set: &Value) -> bool {
-    text(stateful_set, "/spec/podManagementPolicy") != "Parallel"
-}
-
-/// A StatefulSet's claim templates are immutable. Their storage class is not compared, as a restore
-/// may have mapped it.
-pub fn claim_change(desired: &Desired, live: &Value) -> Option<Problem> {
-    let size = |object, volume: &str| {
-        let claim = list(object, "/spec/volumeClaimTemplates")
-            .iter()
-            .find(|claim| text(claim, "/metadata/name") == volume)?;
-        Some(bytes(text(claim, "/spec/resources/requests/storage")))
-    };
-    [(super::pod::SNAPSHOT_VOLUME, "snapshot"), (super::pod::TIERING_VOLUME, "tiering")]
-        .into_iter()
-        .find(|(volume, _)| size(&desired.body, volume) != size(live, volume))
-        .map(|(_, field)| Problem {
-            reason: "ImmutableField",
-            field: format!("spec.{field}.persistentVolumeClaimSpec"),
-            cure: "a claim cannot be added, removed or resized on a running instance; put the field back as it was".into(),
-        })
-}
-
-/// The API server respells quantities: `1024Mi` comes back as `1Gi`.
-fn bytes(quantity: &str) -> Option<u64> {
-    let number = quantity.trim_end_matches(char::is_alphabetic);
-    let suffix = quantity.strip_prefix(number)?;
-    let base: f64 = if suffix.ends_with('i') { 1024.0 } else { 1000.0 };
-    let power = (-1..)
-        .zip(["m", "", "K", "M", "G", "T", "P", "E"])
-        .find(|(_, unit)| *unit == suffix.trim_end_matches('i').replace('k', "K"))?
-        .0;
-    Some((number.parse::<f64>().ok()? * base.powi(power)).round() as u64)
 }

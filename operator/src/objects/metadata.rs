@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use dragonfly_api::{DragonflySpec, Metadata, keys};
-use serde_json::{Value, json};
 
 use super::{Blueprint, DEFAULT_VERSION};
 
@@ -17,8 +16,15 @@ pub fn selector(name: &str) -> Map {
     map([(keys::APP, name), (keys::NAME, "dragonfly"), (keys::PART_OF, "dragonfly")])
 }
 
+/// Selects the instance's pods, and no stranger that has copied their labels.
+pub(super) fn members(blueprint: Blueprint) -> Map {
+    let mut labels = selector(blueprint.name);
+    labels.extend(blueprint.member_label.map(|label| (label.into(), "true".into())));
+    labels
+}
+
 /// For an owned object. No selector reads these, so the user's win over the standard ones.
-pub(super) fn owned(blueprint: Blueprint, name: &str, extra: Metadata) -> Value {
+pub(super) fn owned(blueprint: Blueprint, extra: Metadata) -> Metadata {
     let mut labels = selector(blueprint.name);
     labels.extend(map([
         ("app.kubernetes.io/component", "dragonfly"),
@@ -32,8 +38,9 @@ pub(super) fn owned(blueprint: Blueprint, name: &str, extra: Metadata) -> Value 
         annotations.extend(user.annotations);
     }
     labels.insert(keys::INSTANCE.into(), blueprint.name.into());
-    annotations.remove(keys::RECORD);
-    json!({"name": name, "labels": labels, "annotations": annotations})
+    labels.remove(keys::SERVICE);
+    annotations.retain(|key, _| ![keys::RECORD, keys::SOLE_COPY].contains(&key.as_str()));
+    Metadata { labels, annotations }
 }
 
 /// What the user asked for on the pods.

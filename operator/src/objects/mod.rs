@@ -2,6 +2,7 @@
 
 pub mod arguments;
 mod guards;
+pub mod immutable;
 pub mod merge;
 mod metadata;
 pub mod pod;
@@ -9,16 +10,17 @@ mod probes;
 pub mod references;
 mod service;
 mod stateful_set;
+pub mod stranded;
 #[cfg(test)]
 mod tests;
 
-use dragonfly_api::DragonflySpec;
+use dragonfly_api::{DragonflySpec, Metadata};
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::ApiResource;
-use serde_json::Value;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 pub use metadata::{ignored_labels, selector};
@@ -36,6 +38,12 @@ pub struct Blueprint<'a> {
     pub default_image: &'a str,
     /// The NetworkPolicy admits the operator's pods from here.
     pub operator_namespace: &'a str,
+    /// The value of the `restart` annotation.
+    pub restart: Option<&'a str>,
+    /// A label that the instance's pods have and strangers lack, while there are any.
+    pub member_label: Option<&'a str>,
+    /// The election has closed the disruption budget.
+    pub budget_closed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,7 +84,10 @@ pub struct Desired {
 }
 
 impl Desired {
-    fn new(kind: Kind, name: &str, mut body: Value) -> Self {
+    fn new(kind: Kind, name: &str, metadata: Metadata, mut body: Value) -> Self {
+        let Metadata { labels, annotations } = metadata;
+        let metadata = json!({"name": name, "labels": labels, "annotations": annotations});
+        merge::put(&mut body, "/metadata", Some(metadata));
         drop_unset(&mut body);
         Self { kind, name: name.into(), body }
     }
@@ -84,7 +95,7 @@ impl Desired {
 
 /// Everything but the StatefulSet, which needs values from Secrets and ConfigMaps as well.
 pub fn supporting(blueprint: Blueprint) -> Vec<Desired> {
-    let mut objects = vec![service::service(blueprint)];
+    let mut objects = service::services(blueprint);
     objects.extend(probes::config_maps(blueprint));
     objects.extend(guards::network_policy(blueprint));
     objects.extend(guards::disruption_budget(blueprint));

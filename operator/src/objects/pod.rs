@@ -25,8 +25,19 @@ const BASE_ARGUMENTS: [&str; 5] = [
 ];
 
 /// The fields that have no part in a pod.
-const NOT_FOR_PODS: [&str; 6] =
-    ["replicas", "failover", "serviceSpec", "pdb", "networkPolicyEnabled", "ownedObjectsMetadata"];
+const NOT_FOR_PODS: &[&str] = &[
+    "replicas",
+    "paused",
+    "failover",
+    "rollout",
+    "claimRetention",
+    "readService",
+    "headlessService",
+    "serviceSpec",
+    "pdb",
+    "networkPolicyEnabled",
+    "ownedObjectsMetadata",
+];
 
 /// Changes when the user changes the pods, and never because our own template did.
 pub fn spec_digest(spec: &DragonflySpec) -> String {
@@ -59,6 +70,9 @@ pub(super) fn template(blueprint: Blueprint, fetched: &Variables) -> Result<Valu
     let mut metadata = metadata::for_pods(spec);
     metadata.labels.extend(selector(name));
     metadata.annotations.insert(keys::SPEC_DIGEST.into(), spec_digest(spec));
+    metadata
+        .annotations
+        .extend(blueprint.restart.map(|request| (keys::RESTART.into(), request.into())));
 
     let features = Features::of(blueprint);
     let mut containers = Vec::new();
@@ -84,6 +98,7 @@ pub(super) fn template(blueprint: Blueprint, fetched: &Variables) -> Result<Valu
             "tolerations": spec.tolerations,
             "serviceAccountName": given(&spec.service_account_name),
             "priorityClassName": given(&spec.priority_class_name),
+            "terminationGracePeriodSeconds": probes::grace_period(spec),
             // A Service named `dfly` would give DFLY_SERVICE_HOST, and unknown DFLY_ variables abort the server.
             "enableServiceLinks": false,
         },
@@ -126,7 +141,7 @@ fn container(blueprint: Blueprint, door: arguments::WithDoor, features: &Feature
         "livenessProbe": liveness,
         "readinessProbe": readiness,
         "startupProbe": startup,
-        "lifecycle": probes::lifecycle(),
+        "lifecycle": probes::lifecycle(spec),
     })
 }
 

@@ -8,8 +8,12 @@ use super::{Blueprint, Desired, Kind, metadata};
 
 const READY_SCRIPT: &str = include_str!("scripts/ready.sh");
 const ALIVE_SCRIPT: &str = include_str!("scripts/alive.sh");
-const SELF_FENCE_SCRIPT: &str = include_str!("scripts/self-fence.sh");
-const PRE_STOP_SCRIPT: &str = include_str!("scripts/pre-stop.sh");
+const POST_START_SCRIPT: &str =
+    concat!(include_str!("scripts/door.sh"), include_str!("scripts/self-fence.sh"));
+const PRE_STOP_SCRIPT: &str =
+    concat!(include_str!("scripts/door.sh"), include_str!("scripts/pre-stop.sh"));
+/// In seconds. With no operator, every deletion of a master takes this long.
+const LONGEST_HOLD: i64 = 60;
 
 /// In seconds: initial delay, period and timeout; then the number of failures allowed.
 type Timing = [u32; 4];
@@ -101,8 +105,16 @@ pub(super) fn probes(spec: &DragonflySpec) -> [Value; 3] {
     })
 }
 
-pub(super) fn lifecycle() -> Value {
-    json!({"postStart": {"exec": inline(SELF_FENCE_SCRIPT)}, "preStop": {"exec": inline(PRE_STOP_SCRIPT)}})
+/// A pod ends as soon as it has saved, so a long period costs nothing.
+pub(super) fn grace_period(spec: &DragonflySpec) -> i64 {
+    spec.termination_grace_period_seconds.unwrap_or(if spec.snapshot.is_some() { 600 } else { 30 })
+}
+
+pub(super) fn lifecycle(spec: &DragonflySpec) -> Value {
+    // The final snapshot needs the rest.
+    let hold = (grace_period(spec) / 3).min(LONGEST_HOLD).to_string();
+    let pre_stop = json!({"command": ["/bin/sh", "-c", PRE_STOP_SCRIPT, "pre-stop", hold]});
+    json!({"postStart": {"exec": inline(POST_START_SCRIPT)}, "preStop": {"exec": pre_stop}})
 }
 
 fn inline(script: &str) -> Value {
@@ -121,8 +133,8 @@ pub(super) fn volumes(blueprint: Blueprint) -> Vec<(Value, Value)> {
 pub(super) fn config_maps(blueprint: Blueprint) -> Vec<Desired> {
     let config_map = |probe: Probe| {
         let name = probe.config_map(blueprint.name);
-        let body = json!({"metadata": metadata::owned(blueprint, &name, Metadata::default()), "data": {probe.key(): probe.script}});
-        Desired::new(Kind::ConfigMap, &name, body)
+        let metadata = metadata::owned(blueprint, Metadata::default());
+        Desired::new(Kind::ConfigMap, &name, metadata, json!({"data": {probe.key(): probe.script}}))
     };
     mounted(blueprint.spec).filter(|probe| probe.custom.is_none()).map(config_map).collect()
 }

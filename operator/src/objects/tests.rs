@@ -4,7 +4,7 @@ use dragonfly_api::{DragonflySpec, Problem};
 use serde_json::{Value, json};
 
 use super::arguments::Variables;
-use super::merge::{Claim, Owner, claim_change};
+use super::merge::{Claim, Owner};
 use super::*;
 
 const OWNER: Owner = Owner { name: "cache", uid: "uid" };
@@ -15,11 +15,19 @@ fn spec(fields: Value) -> DragonflySpec {
 }
 
 fn blueprint(spec: &DragonflySpec) -> Blueprint<'_> {
-    Blueprint { name: "cache", spec, default_image: DEFAULT_IMAGE, operator_namespace: "system" }
+    Blueprint {
+        name: "cache",
+        spec,
+        default_image: DEFAULT_IMAGE,
+        operator_namespace: "system",
+        restart: None,
+        member_label: None,
+        budget_closed: false,
+    }
 }
 
 fn try_set(fields: Value) -> Result<Desired, Problem> {
-    stateful_set(blueprint(&spec(fields)), &Variables::from([("FETCHED".into(), "77".into())]))
+    stateful_set(blueprint(&spec(fields)), &Variables::from([("FETCHED".into(), "77".into())]), 0)
 }
 
 fn template(fields: Value) -> Value {
@@ -325,7 +333,15 @@ fn only_an_ownerless_object_with_our_labels_is_taken_over() {
 #[test]
 fn a_respelled_size_is_no_change_of_claim() {
     let set = |size| try_set(json!({"snapshot": claim(size)})).unwrap();
-    assert_eq!(claim_change(&set("1536Mi"), &set("1.5Gi").body), None);
-    assert_eq!(claim_change(&set("2000k"), &set("2M").body), None);
-    assert!(claim_change(&set("1G"), &set("1Gi").body).is_some());
+    let live = |asked, stored| {
+        let mut live = set(asked).body;
+        live["spec"] = set(stored).body["spec"].take();
+        live
+    };
+    for (asked, stored) in [("1536Mi", "1.5Gi"), ("2000k", "2M")] {
+        assert_eq!(immutable::obstacle(&set(asked), &live(asked, stored)), None);
+        assert_eq!(immutable::shrinkage(&set(asked), &live(asked, stored)), None);
+    }
+    assert!(immutable::shrinkage(&set("1G"), &set("1Gi").body).is_some());
+    assert!(immutable::obstacle(&set("1Gi"), &set("1G").body).is_some());
 }

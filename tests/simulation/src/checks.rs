@@ -12,6 +12,13 @@ use crate::{Time, Violation};
 const SELF_FENCE_BOUND: Time = 10_000;
 const HEALING_BOUND: Time = 60_000;
 const COLD_START_WAIT: Time = 120_000;
+const HANDOVERS: [Cause; 5] = [
+    Cause::MasterTerminating,
+    Cause::MasterUnready,
+    Cause::MasterOutdated,
+    Cause::MasterSurplus,
+    Cause::Switchover,
+];
 
 #[derive(Default)]
 pub struct Truth {
@@ -72,9 +79,9 @@ impl Truth {
         let written = plan.steps.iter().find_map(|step| {
             if let Step::Record(record, cause) = step { Some((record, (*cause)?)) } else { None }
         });
-        let Some((record, cause)) =
-            written.filter(|(_, cause)| !matches!(cause, Cause::Promoted | Cause::CalledOff))
-        else {
+        let Some((record, cause)) = written.filter(|(_, cause)| {
+            !matches!(cause, Cause::Promoted | Cause::CalledOff | Cause::SwitchoverRefused(_))
+        }) else {
             return;
         };
         self.was_overruled |= cause == Cause::Chosen;
@@ -85,14 +92,20 @@ impl Truth {
         let copies = answered
             .filter_map(|pod| pod.process.as_ref())
             .filter(|process| process.is_whole() && process.pending_follow.is_none());
-        let reachable = copies
+        let reachable: Vec<_> = copies
             .map(|process| (process.replid, process.keys, self.undated.contains(&process.replid)))
             .collect();
         let Some(winner) = slots[ordinal(pod)].pod.as_ref().and_then(|pod| pod.process.as_ref())
         else {
             return;
         };
-        if cause != Cause::Rediscovered || !self.decisions.contains_key(&winner.replid) {
+        if let Some(earlier) =
+            self.decisions.get_mut(&winner.replid).filter(|_| cause == Cause::Rediscovered)
+        {
+            earlier
+                .reachable
+                .retain(|(replid, ..)| reachable.iter().any(|(still, ..)| still == replid));
+        } else {
             let old = record.master.as_ref().and_then(|pod| slots[ordinal(pod)].pod.as_ref());
             let predecessor = old
                 .filter(|pod| !pod.leaving || cause == Cause::MasterTerminating)
@@ -190,9 +203,7 @@ impl World {
             format!("Never emptier: df-{ordinal} serves a fragment")
         })?;
         let lacks = truth.kept & !master.keys;
-        if matches!(decision.cause, Cause::MasterTerminating | Cause::MasterUnready)
-            && decision.predecessor == truth.master
-        {
+        if HANDOVERS.contains(&decision.cause) && decision.predecessor == truth.master {
             return self.require(lacks == 0, || {
                 format!("Lossless when planned: df-{ordinal} lacks the keys {lacks:b}")
             });
@@ -208,7 +219,7 @@ impl World {
             && decision.was_undated
             && self.now < truth.last_served + COLD_START_WAIT
         {
-            for (holder, slot) in self.slots.iter().enumerate() {
+            for (holder, slot) in self.slots.iter().enumerate().take(self.api.size) {
                 let process = slot
                     .pod
                     .as_ref()
@@ -294,7 +305,8 @@ impl World {
         let all_go = !spares.is_empty()
             && spares.iter().all(|(spare, _)| flushed.contains(spare))
             && !(0..self.slots.len()).any(|other| other != ordinal(pod) && is_synced(&other));
-        let is_whole_instance = plan.states.len() == self.slots.len();
+        let is_whole_instance = plan.states.len() == self.api.size
+            && self.api.pods.iter().take(self.api.size).all(Option::is_some);
         self.require(!(all_go && is_whole_instance && flushed.len() > 1), || {
             "Never emptier: every spare copy is flushed at once".into()
         })
@@ -370,10 +382,14 @@ impl World {
         self.require(self.truth.kept & !master.keys == 0, || {
             "Never emptier: the master lost keys while it served".into()
         })?;
-        for other in 0..self.slots.len() {
+        self.check_carried_out()?;
+        for other in 0..self.api.size {
             let label = if other == ordinal { Label::Master } else { Label::Replica };
             let is_marked = self.api.pods[other].as_ref().is_some_and(|pod| {
-                pod.ready && pod.deleted.is_none() && pod.marks.role == Some(label)
+                pod.ready
+                    && pod.deleted.is_none()
+                    && pod.marks.role == Some(label)
+                    && pod.marks.synced == (other != ordinal)
             });
             let is_synced = |replica: &Process| {
                 let mut caught_up = replica.clone();

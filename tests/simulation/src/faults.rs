@@ -17,12 +17,13 @@ impl World {
             .or(record.master.as_ref())
             .map(ordinal)
             .filter(|_| self.dice.bool());
-        let pod = prominent.unwrap_or_else(|| self.dice.usize(..self.slots.len()));
-        let what = match self.dice.u8(..10) {
+        let pod = prominent.unwrap_or_else(|| self.dice.usize(..self.api.size.max(1)));
+        let what = match self.dice.u8(..13) {
             0..=2 => self.disturb_pod(pod),
             3..=4 => self.disturb_network(pod),
             5 => self.disturb_operator(),
             6 => self.disturb_objects(pod),
+            7..=9 => self.ask_for_a_change(pod),
             _ => self.mend(),
         };
         self.tell(|_| format!("FAULT: {what}"));
@@ -173,6 +174,7 @@ impl World {
                 self.process_mut(ordinal).into_iter().for_each(|process| process.frozen = true)
             });
         }
+        self.ask_for_a_working_spec();
         self.faulty = false;
         self.tell(|_| "the faults end".into());
     }

@@ -5,11 +5,14 @@ use dragonfly_api::{PodId, Record};
 use crate::Time;
 use crate::dragonfly::{Ip, Keys, Link, Process};
 use crate::election::{Label, Marks, Route};
-use crate::world::{API, World};
+use crate::planned::{Spec, Template};
+use crate::world::{API, MOST_PODS, World};
 
 const NODE_GRACE: Time = 45_000;
 const NODE_EVICTION: Time = 300_000;
 const PRE_STOP: Time = 9_000;
+/// The hook shuts the door this long before it gives up, and ends this long after any shutting.
+const DRAIN: Time = 2_500;
 /// The readiness probe's period and its wait for the door.
 const PROBE_LAG: Time = 10_000;
 const LIVENESS: Time = 180_000;
@@ -20,6 +23,7 @@ const SELF_FENCE_LAG: Time = 4_000;
 pub struct Slot {
     pub pod: Option<Pod>,
     pub disk: Keys,
+    pub has_claim: bool,
     /// Kubelet alone is cut off from the API server.
     pub kubelet_cut: bool,
     pub last_fed: Time,
@@ -31,6 +35,7 @@ pub struct Pod {
     pub uid: u32,
     pub ip: Ip,
     pub process: Option<Process>,
+    template: Template,
     /// Its object is being deleted.
     pub leaving: bool,
     /// When a process that is down is started, or one that loads is done.
@@ -41,6 +46,7 @@ pub struct Pod {
     last_in_touch: Time,
     last_healthy: Time,
     last_awake: Time,
+    last_open: Time,
 }
 
 impl Pod {
@@ -61,6 +67,7 @@ pub struct PodObject {
     pub id: PodId,
     pub ip: Ip,
     pub ready: bool,
+    pub template: Template,
     pub marks: Marks,
     /// When it was deleted, and whether with a grace period of one second.
     pub deleted: Option<(Time, bool)>,
@@ -69,7 +76,12 @@ pub struct PodObject {
 /// The versions count writes, for compare-and-swap.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Api {
-    pub pods: [Option<PodObject>; 4],
+    pub spec: Spec,
+    /// The StatefulSet's.
+    pub size: usize,
+    pub size_version: u64,
+    pub budget_closed: bool,
+    pub pods: [Option<PodObject>; MOST_PODS],
     pub record: Record,
     pub record_version: u64,
     pub service: Option<Route>,
@@ -102,9 +114,9 @@ impl World {
     }
 
     pub fn save(&mut self, ordinal: usize) {
-        if let Some(process) = self
-            .process(ordinal)
-            .filter(|process| self.persistent && !process.frozen && !process.loading)
+        let has_claim = self.slots[ordinal].pod.as_ref().is_some_and(|pod| pod.template.has_claim);
+        if let Some(process) =
+            self.process(ordinal).filter(|process| has_claim && !process.frozen && !process.loading)
         {
             self.slots[ordinal].disk = process.keys;
         }
@@ -113,6 +125,11 @@ impl World {
     pub fn run_kubelet(&mut self, ordinal: usize) {
         let now = self.now;
         let reports = self.linked(ordinal, API) && !self.slots[ordinal].kubelet_cut;
+        if ordinal >= self.api.size && self.powered[API] {
+            self.api.pods[ordinal]
+                .iter_mut()
+                .for_each(|pod| pod.deleted = pod.deleted.or(Some((now, false))));
+        }
         let leaving = self.api.pods[ordinal].as_ref().is_some_and(|pod| pod.deleted.is_some());
         self.slots[ordinal].pod.iter_mut().for_each(|pod| pod.leaving = leaving);
         if self.powered[ordinal] {
@@ -134,7 +151,7 @@ impl World {
     fn run_container(&mut self, ordinal: usize) {
         let (now, disk) = (self.now, self.slots[ordinal].disk);
         let Some(pod) = &self.slots[ordinal].pod else { return };
-        if pod.process.is_none() && now >= pod.due {
+        if pod.process.is_none() && now >= pod.due && !pod.template.is_bad {
             let (replid, load) = (self.next_id(), [0, 500, 8000][self.dice.usize(..3)]);
             self.truth.note_start(replid);
             let mut process = Process::start(replid, disk);
@@ -150,6 +167,9 @@ impl World {
         if !process.frozen {
             process.loading &= now < pod.due;
             pod.last_awake = now;
+        }
+        if process.open {
+            pod.last_open = now;
         }
         if process.open
             && !process.frozen
@@ -180,9 +200,9 @@ impl World {
 
     fn sync_pod(&mut self, ordinal: usize) {
         let now = self.now;
-        let has_replica = self.process(ordinal).is_some_and(|master| {
-            master.is_master() && self.attached(master).any(|(_, replica)| replica.is_whole())
-        });
+        let has_replica = self
+            .process(ordinal)
+            .is_some_and(|master| master.is_master() && self.attached(master).next().is_some());
         let (Some(object), Some(pod)) = (&mut self.api.pods[ordinal], &self.slots[ordinal].pod)
         else {
             return self.create_pod(ordinal);
@@ -191,7 +211,14 @@ impl World {
             && pod.last_healthy > 0
             && (pod.last_healthy == now || (object.ready && now < pod.last_healthy + PROBE_LAG));
         let Some((deleted, abruptly)) = object.deleted else { return };
-        if now > deleted + if has_replica && !abruptly { PRE_STOP } else { 100 } {
+        let holds = has_replica && !abruptly && now < pod.last_open.max(deleted) + DRAIN;
+        if holds && now > deleted + PRE_STOP - DRAIN {
+            let process = self.process_mut(ordinal).filter(|process| !process.frozen);
+            process
+                .into_iter()
+                .for_each(|process| (process.open, process.clients) = (false, false));
+        }
+        if now > deleted + if holds { PRE_STOP } else { 100 } {
             if !abruptly {
                 self.save(ordinal);
             }
@@ -203,15 +230,19 @@ impl World {
     }
 
     fn create_pod(&mut self, ordinal: usize) {
-        if self.faulty && self.dice.u8(..4) > 0 {
+        if ordinal >= self.api.size || (self.faulty && self.dice.u8(..4) > 0) {
             return;
         }
         let (uid, now) = (self.next_id(), self.now);
         let ip = if self.dice.bool() { self.truth.freed.pop() } else { None }.unwrap_or(uid as Ip);
         let due = now + self.dice.u64(..3000);
+        let template = self.api.spec.template;
+        self.slots[ordinal].has_claim |= template.has_claim;
         self.slots[ordinal].pod = Some(Pod {
             uid,
             ip,
+            template,
+            last_open: 0,
             process: None,
             leaving: false,
             due,
@@ -222,8 +253,16 @@ impl World {
             last_awake: now,
         });
         let id = PodId { name: format!("df-{ordinal}"), uid: uid.to_string() };
-        self.api.pods[ordinal] =
-            Some(PodObject { id, ip, ready: false, marks: Marks::default(), deleted: None });
-        self.tell(|_| format!("df-{ordinal} is created with uid {uid}, at 10.0.0.{ip}"));
+        self.api.pods[ordinal] = Some(PodObject {
+            id,
+            ip,
+            ready: false,
+            template,
+            marks: Marks::default(),
+            deleted: None,
+        });
+        self.tell(|_| {
+            format!("df-{ordinal} is created with uid {uid}, at 10.0.0.{ip}, from {template:?}")
+        });
     }
 }

@@ -10,6 +10,7 @@ pub mod dragonfly;
 mod faults;
 mod kubernetes;
 mod operator;
+mod planned;
 mod world;
 
 use std::ops::Range;

@@ -11,6 +11,7 @@ use crate::election::{
     self, Member, Observed, Plan, Report, Route, Step, Storage, Timers, Verdict, Wait,
 };
 use crate::kubernetes::Api;
+use crate::planned::zone;
 use crate::world::{API, Dialled, World};
 use crate::{Time, Violation};
 
@@ -125,6 +126,9 @@ impl World {
             self.api.service_version += 1;
         }
         self.arm(&plan, &sessions);
+        if view == self.api {
+            self.check_planned(&plan, &sessions)?;
+        }
         let waits_for =
             if let Verdict::Waiting(wait) = &plan.verdict { Some(wait.clone()) } else { None };
         if waits_for != self.operators[index].waits_for {
@@ -156,14 +160,29 @@ impl World {
                 terminating: object.deleted.is_some(),
                 ready: object.ready,
                 has_door: true,
-                storage: if self.persistent { Storage::Own } else { Storage::None },
+                storage: if object.template.has_claim { Storage::Own } else { Storage::None },
+                outdated: object.template != view.spec.template,
+                gains_claim: view.spec.template.has_claim && !object.template.has_claim,
+                restoring: false,
+                zone: Some(zone(ordinal as usize).to_string()),
                 marks: object.marks.clone(),
                 report,
             });
         }
         let seen = Observed {
             name: "df".into(),
-            wanted: self.slots.len() as u32,
+            wanted: view.spec.replicas as u32,
+            size: view.size as u32,
+            applied: true,
+            claims: (0..)
+                .zip(&self.slots)
+                .filter(|(_, slot)| slot.has_claim)
+                .map(|(ordinal, _)| ordinal)
+                .collect(),
+            switchover: view.spec.switchover.clone(),
+            rollout: view.spec.rollout.clone(),
+            paused: view.spec.paused,
+            budget_closed: (view.spec.replicas > 1).then_some(view.budget_closed),
             members,
             record: view.record.clone(),
             routes: view.service.iter().cloned().collect(),
@@ -364,7 +383,11 @@ impl World {
                 api.service = Some(Route { pin: Some(pod.name.clone()), record: record.clone() });
                 api.service_version += 1;
             }
-            Step::Mark(pod, _) | Step::Evict(pod, _) => {
+            Step::Resize(size) if api.size_version == pass.view.size_version => {
+                (api.size, api.size_version) = (*size as usize, api.size_version + 1)
+            }
+            Step::CloseBudget(closed) => api.budget_closed = *closed,
+            Step::Mark(pod, _) | Step::Evict(pod, _) | Step::Replace(pod) => {
                 let Some(object) =
                     api.pods[ordinal(pod)].as_mut().filter(|object| object.id == *pod)
                 else {
@@ -372,6 +395,7 @@ impl World {
                 };
                 match step {
                     Step::Mark(_, marks) => object.marks = marks.clone(),
+                    Step::Replace(_) => object.deleted = object.deleted.or(Some((self.now, false))),
                     _ => object.deleted = Some((self.now, true)),
                 }
             }
@@ -427,6 +451,9 @@ fn brief(step: &Step) -> String {
         Step::Route(pod, _) => format!("route to {}", pod.name),
         Step::Follow { replica, master } => format!("point {} at {}", replica.name, master.name),
         Step::Evict(pod, why) => format!("evict {} ({why:?})", pod.name),
+        Step::Replace(pod) => format!("replace {}", pod.name),
+        Step::Resize(size) => format!("resize to {size}"),
+        Step::CloseBudget(closed) => format!("close the budget: {closed}"),
         Step::Schedule(pod, saves) => format!("schedule {} {saves}", pod.name),
     }
 }

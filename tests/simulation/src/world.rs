@@ -8,10 +8,12 @@ use crate::checks::Truth;
 use crate::dragonfly::{EXPIRING, Ip, Keys, Link, Process};
 use crate::kubernetes::{Api, Pod, Slot};
 use crate::operator::{Late, Operator};
+use crate::planned::{Spec, Template};
 use crate::{Time, Violation};
 
 /// Pod N runs on node N. The last two nodes have no pod, and the very last is the API server's.
-pub const NODES: usize = 6;
+pub const NODES: usize = MOST_PODS + 2;
+pub const MOST_PODS: usize = 4;
 pub const API: usize = NODES - 1;
 /// The one key of a neighbouring instance, whose master may get one of our old addresses.
 pub const STRANGERS_KEY: Keys = 1 << 127;
@@ -29,7 +31,6 @@ pub struct World {
     pub late: Vec<Late>,
     pub powered: [bool; NODES],
     pub cut: [[bool; NODES]; NODES],
-    pub persistent: bool,
     pub strangers: Vec<Ip>,
     /// Earlier records, for a restore to bring back.
     pub backups: Vec<Record>,
@@ -53,15 +54,16 @@ impl World {
     pub fn new(seed: u64, told: bool) -> Self {
         let mut dice = fastrand::Rng::with_seed(seed);
         let size = [1, 2, 2, 3, 3, 3, 3, 4][dice.usize(..8)];
+        let template = Template { has_claim: dice.bool(), ..Template::default() };
+        let spec = Spec { replicas: size, template, ..Spec::default() };
         Self {
             now: 0,
-            slots: vec![Slot::default(); size],
-            api: Api::default(),
+            slots: vec![Slot::default(); MOST_PODS],
+            api: Api { spec, size, ..Api::default() },
             operators: (0..2).map(|_| Operator::new(dice.usize(..API))).collect(),
             late: Vec::new(),
             powered: [true; NODES],
             cut: [[false; NODES]; NODES],
-            persistent: dice.bool(),
             strangers: Vec::new(),
             backups: Vec::new(),
             truth: Truth::default(),
@@ -85,9 +87,8 @@ impl World {
     pub fn story(&self) -> String {
         let nodes: Vec<_> = self.operators.iter().map(|operator| operator.node).collect();
         let mut story = format!(
-            "{} pods, claims: {}, operators on nodes {nodes:?}\n",
-            self.slots.len(),
-            self.persistent
+            "operators on nodes {nodes:?}; at the end, {} pods and {:?}\n",
+            self.api.size, self.api.spec
         );
         story += self.story.as_deref().unwrap_or_default();
         for (ordinal, slot) in self.slots.iter().enumerate() {

@@ -155,16 +155,18 @@ pub async fn offset(server: &Server, field: &str) -> Result<u64> {
         .map_or(0, |offset| offset + 1))
 }
 
-/// Each replica's address, port and state.
-fn replicas(info: &Fields) -> Vec<[&str; 3]> {
+/// Each replica's address, port, state and offset.
+fn replicas(info: &Fields) -> Vec<[&str; 4]> {
     let lines =
         info.iter().filter(|(name, line)| name.starts_with("slave") && line.starts_with("ip="));
     let parts = lines.map(|(_, line)| {
-        ["ip=", "port=", "state="]
+        ["ip=", "port=", "state=", "offset="]
             .map(|name| line.split(',').find_map(|pair| pair.strip_prefix(name)).unwrap_or(""))
     });
     parts
-        .map(|[ip, port, state]| [ip, port, if state == "online" { state } else { "full_sync" }])
+        .map(|[ip, port, state, offset]| {
+            [ip, port, if state == "online" { state } else { "full_sync" }, offset]
+        })
         .collect()
 }
 
@@ -189,8 +191,9 @@ pub async fn info(server: &Server) -> Result<String> {
     } else {
         let replicas = replicas(&info);
         lines.push(format!("role:master\r\nconnected_slaves:{}", replicas.len()));
-        let line = |(number, [ip, port, state]): (usize, &[&str; 3])| {
-            format!("slave{number}:ip={ip},port={port},state={state},lag=0")
+        let line = |(number, [ip, port, state, offset]): (usize, &[&str; 4])| {
+            let lag = u8::from(*offset != get(&info, "master_repl_offset"));
+            format!("slave{number}:ip={ip},port={port},state={state},lag={lag}")
         };
         lines.extend(replicas.iter().enumerate().map(line));
         lines.push(format!("master_replid:{}", server.replid));
@@ -208,7 +211,7 @@ pub async fn role(server: &Server) -> Result<Vec<u8>> {
         };
         return Ok(array(&["slave", host, &port.to_string(), state]));
     }
-    let replicas: Vec<_> = replicas(&info).iter().map(|replica| array(replica)).collect();
+    let replicas: Vec<_> = replicas(&info).iter().map(|replica| array(&replica[..3])).collect();
     Ok([simple("*2"), bulk("master"), simple(format!("*{}", replicas.len())), replicas.concat()]
         .concat())
 }

@@ -4,7 +4,10 @@ use std::path::PathBuf;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{
+    Api, ApiResource, DynamicObject, EvictParams, GroupVersionKind, ListParams, Patch, PostParams,
+};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
@@ -179,6 +182,41 @@ impl Namespace {
             (object["apiVersion"], object["kind"]) = (json!(resource.api_version), json!(kind));
         }
         Ok(objects)
+    }
+
+    /// The pods that a Service sends clients to, sorted.
+    pub async fn endpoints(&self, service: &str) -> Result<Vec<String>> {
+        let slices =
+            self.list("EndpointSlice", &format!("kubernetes.io/service-name={service}")).await?;
+        let endpoints = slices.iter().flat_map(|slice| items(&slice["endpoints"]));
+        let serving = endpoints.filter(|endpoint| endpoint["conditions"]["serving"] == true);
+        let mut pods: Vec<_> =
+            serving.map(|endpoint| text(&endpoint["targetRef"]["name"])).collect();
+        pods.sort();
+        Ok(pods)
+    }
+
+    pub async fn await_endpoints(&self, service: &str, pods: &[impl AsRef<str>]) -> Result<()> {
+        eventually(&format!("{service} has the right endpoints"), async || {
+            let found = self.endpoints(service).await?;
+            ensure!(found.iter().eq(pods.iter().map(AsRef::as_ref)), "it has {found:?}");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Asks as a drain does. With `trial`, the pod stays even if it could go.
+    pub async fn evict(&self, pod: &str, trial: bool) -> Result<()> {
+        let post_options = PostParams { dry_run: trial, ..PostParams::default() };
+        let pods = Api::<Pod>::namespaced(self.client.clone(), &self.name);
+        Ok(pods.evict(pod, &EvictParams { post_options, delete_options: None }).await.map(drop)?)
+    }
+
+    /// The folder, on the machine, of a claim's volume.
+    pub async fn volume(&self, claim: &str) -> Result<PathBuf> {
+        let name = text(&self.get("PersistentVolumeClaim", claim).await?["spec"]["volumeName"]);
+        let path = self.kubectl(&format!("get pv {name} -o jsonpath={{.spec.local.path}}")).await?;
+        lab_state(&path.replacen("/var", name.get(.."node-1".len()).context("it is not bound")?, 1))
     }
 
     /// Waits until the value at `pointer` is `wanted`. Null stands for none, or for no object.

@@ -1,13 +1,15 @@
 //! One Dragonfly, seen from outside.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use dragonfly_api::DragonflyStatus;
 use serde_json::{Value, json};
 
-use crate::cluster::{Namespace, items, run, text};
+use crate::cluster::{Namespace, run, text};
 use crate::eventually;
+use crate::load::{Load, PATIENT, Tally, Target};
 use crate::server::Connection;
 
 #[derive(Clone)]
@@ -68,6 +70,14 @@ impl Instance {
 
     pub async fn edit(&self, spec: Value) -> Result<()> {
         self.namespace.patch(&format!("dragonfly {}", self.name), json!({"spec": spec})).await
+    }
+
+    /// Sets one of the operator's annotations, such as `switchover`.
+    pub async fn request(&self, what: &str, value: &str) -> Result<()> {
+        let annotations = json!({format!("dragonflydb.io/{what}"): value});
+        self.namespace
+            .patch_now("Dragonfly", &self.name, json!({"metadata": {"annotations": annotations}}))
+            .await
     }
 
     /// `null` wipes it.
@@ -134,6 +144,17 @@ impl Instance {
         .await
     }
 
+    /// Waits for a condition whose message has these words.
+    pub async fn await_message(&self, type_: &str, words: &str) -> Result<String> {
+        eventually(&format!("{type_} says {words:?}"), async || {
+            let status = self.status().await?;
+            let message = &status.condition(type_).context("there is no such condition")?.message;
+            ensure!(message.contains(words), "it says {message:?}");
+            Ok(message.clone())
+        })
+        .await
+    }
+
     /// The messages of its events with this reason.
     pub async fn events(&self, reason: &str) -> Result<Vec<String>> {
         let all = self.namespace.list("Event", "").await?;
@@ -158,6 +179,12 @@ impl Instance {
         self.namespace.list("Pod", &format!("app={}", self.name)).await
     }
 
+    /// By the pods' names.
+    pub async fn uids(&self) -> Result<BTreeMap<String, String>> {
+        let id = |pod: &Value| (text(&pod["metadata"]["name"]), text(&pod["metadata"]["uid"]));
+        Ok(self.pods().await?.iter().map(id).collect())
+    }
+
     async fn service_name(&self) -> Result<String> {
         Ok(self.object().await?["spec"]["serviceSpec"]["name"]
             .as_str()
@@ -167,18 +194,7 @@ impl Instance {
 
     /// The pods that the Service sends clients to.
     pub async fn endpoints(&self) -> Result<Vec<String>> {
-        let slices = self
-            .namespace
-            .list(
-                "EndpointSlice",
-                &format!("kubernetes.io/service-name={}", self.service_name().await?),
-            )
-            .await?;
-        let endpoints = slices.iter().flat_map(|slice| items(&slice["endpoints"]));
-        Ok(endpoints
-            .filter(|endpoint| endpoint["conditions"]["serving"] == true)
-            .map(|endpoint| text(&endpoint["targetRef"]["name"]))
-            .collect())
+        self.namespace.endpoints(&self.service_name().await?).await
     }
 
     pub async fn cluster_ip(&self) -> Result<String> {
@@ -261,7 +277,36 @@ impl Instance {
         self.await_keys(numbers).await
     }
 
-    pub async fn await_keys(&self, numbers: Range<u64>) -> Result<()> {
+    /// Starts writing through the Service.
+    pub async fn load(&self) -> Result<Load> {
+        Load::start(Target::Address(self.cluster_ip().await?), PATIENT).await
+    }
+
+    /// Waits until it is whole, and every pod has every write that was acknowledged.
+    pub async fn check_lossless(&self, load: Load) -> Result<Tally> {
+        self.whole().await?;
+        let tally = load.finish().await?;
+        self.await_keys(tally.acknowledged.iter().copied()).await.map(|()| tally)
+    }
+
+    /// Waits until none of the pods in `before` is left and it is whole, and gives the master.
+    pub async fn await_replaced(&self, before: &BTreeMap<String, String>) -> Result<String> {
+        for (name, uid) in before {
+            eventually(&format!("{name} is replaced"), async || {
+                ensure!(
+                    self.uids().await?.get(name) != Some(uid),
+                    "{:?}",
+                    self.status().await?.condition("UpToDate")
+                );
+                Ok(())
+            })
+            .await?;
+        }
+        self.await_reason("UpToDate", "PodsCurrent").await?;
+        self.whole().await
+    }
+
+    pub async fn await_keys(&self, numbers: impl Iterator<Item = u64> + Clone) -> Result<()> {
         for pod in self.pods().await? {
             let name = text(&pod["metadata"]["name"]);
             eventually(&format!("{name} has the keys"), async || {

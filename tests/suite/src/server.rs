@@ -81,9 +81,10 @@ impl Connection {
         Ok(missing)
     }
 
-    pub async fn check_keys(&self, numbers: Range<u64>) -> Result<()> {
-        let missing = self.missing(&numbers.clone().collect::<Vec<_>>()).await?;
-        ensure!(missing == 0, "{missing} of the keys {numbers:?} are missing");
+    pub async fn check_keys(&self, numbers: impl Iterator<Item = u64>) -> Result<()> {
+        let numbers: Vec<_> = numbers.collect();
+        let missing = self.missing(&numbers).await?;
+        ensure!(missing == 0, "{missing} of {} keys are missing", numbers.len());
         Ok(())
     }
 }

@@ -2,7 +2,6 @@
 # hear the operator, and does not hear every replica that it had. The operator arms this by naming
 # its connection guard=REPLICAS, and it alone opens the door again. Unlike a liveness probe, a
 # background process goes on while the pod terminates.
-ask() { printf '%s\r\nQUIT\r\n' "$1" | nc -w 2 localhost 9999; }
 reaches_api() { nc -z -w 1 "$KUBERNETES_SERVICE_HOST" "$KUBERNETES_SERVICE_PORT"; }
 is_alone() {
   eval "$(ask 'CLIENT LIST' | awk -v newest="$newest" -v had="$had" '
@@ -12,14 +11,6 @@ is_alone() {
     match($0, /:guard=[0-9]+ /) && id >= newest { newest = id; had = substr($0, RSTART + 7) + 0; operator = heard }
     END { printf "newest=%d had=%d alone=%d pause=%d", newest, had, (listed && !operator && replicas < had), NR / 500 }')"
   [ "$alone" = 1 ]
-}
-fence() {
-  ask 'CONFIG SET maxclients 0'
-  # Cluster-aware clients can be on the admin port too.
-  ask "$(ask 'CLIENT LIST' | awk '
-    !/^id=/ { next }
-    $3 !~ /:9999$/ { if (!seen[$3]++) printf "CLIENT KILL LADDR %s\r\n", substr($3, 7); next }
-    !/ name=repl_|:guard=/ && $2 !~ /=(127[.]0[.]0[.]1|.?::1.?):/ { printf "CLIENT KILL ID %s\r\n", substr($1, 4) }')"
 }
 newest=0 had=0 alone=0 pause=0
 while sleep 2; do

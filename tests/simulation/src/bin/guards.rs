@@ -12,6 +12,9 @@ const CHANGE: &str = "operator/src/election/change.rs";
 const INCUMBENT: &str = "operator/src/election/incumbent.rs";
 const OBSERVED: &str = "operator/src/election/observed.rs";
 const REPLICATION: &str = "operator/src/election/replication.rs";
+const ROLLOUT: &str = "operator/src/election/rollout.rs";
+const SCALING: &str = "operator/src/election/scaling.rs";
+const DECIDE: &str = "operator/src/election/mod.rs";
 /// These stand for guards in `server/`, `controller/` and the pod template, which the model mirrors.
 const MODEL_OPERATOR: &str = "tests/simulation/src/operator.rs";
 const MODEL_SERVER: &str = "tests/simulation/src/dragonfly.rs";
@@ -36,6 +39,14 @@ const GUARDS: &[(&str, &str, &str, &str)] = &[
     ("the self-fence is armed", CHANGE, "if seen.self_fence", "if false"),
     ("a spare copy is kept aside", REPLICATION, "!has_synced &&", "false && !has_synced &&"),
     ("a stuck replica is restarted", REPLICATION, "if is_stuck(view, member)", "if false"),
+    ("the budget guards a sole copy", REPLICATION, "let closed = others()", "let closed = false && others()"),
+    ("a rollout waits for its replicas", ROLLOUT, "if replicas_are_available(view, master) && resyncs.due.is_empty()", "if true"),
+    ("a rollout keeps to one zone", ROLLOUT, "pod.zone == first.zone", "true"),
+    ("a rollout leaves a replica", ROLLOUT, "batch(seen, replicas().collect(), needed.saturating_sub(1))", "batch(seen, replicas().collect(), 9)"),
+    ("a broken pod is replaced", ROLLOUT, "is_broken(view, pod) || is_flushed(pod)", "is_flushed(pod)"),
+    ("a scale-down spares the master", SCALING, "master.ordinal < size &&", ""),
+    ("a lone pod gets a partner for its first claim", SCALING, "|| lone.gains_claim", ""),
+    ("a pause stops every step", DECIDE, "if seen.paused &&", "if false &&"),
     ("the door", MODEL_SERVER, "open: false,", "open: true,"),
     ("replicas break off from a restarted master", MODEL_SERVER, "peer.replid == upstream.replid {", "true {"),
     ("partial sync is off for a re-pointing", MODEL_OPERATOR, "process.partial_sync = false;", ""),

@@ -28,6 +28,7 @@ fn refusable() -> Vec<(Value, &'static str)> {
         (json!({"pdb": {"minAvailable": 1, "maxUnavailable": 1}}), "spec.pdb"),
         (json!({"failover": {"hungTimeout": "15"}}), "such as 1500ms"),
         (json!({"failover": {"unreachableTimeout": "10ms"}}), "at least 1s"),
+        (json!({"rollout": {"maxUnavailable": 0}}), "spec.rollout.maxUnavailable"),
         cron("@hourly"),
         cron("61 * * * *"),
         cron("0 0 * * * *"),
@@ -68,7 +69,8 @@ async fn a_running_instance_serves_and_fails_over_under_a_bad_spec() -> Result<(
             ("customReadinessProbeConfigMap", json!({"name": "../absent"}), "ConfigMapMissing", "spec.customReadinessProbeConfigMap"),
             ("serviceSpec", json!({"name": "taken"}), "NameConflict", "spec.serviceSpec.name: Service taken belongs to"),
             ("env", secret_limit, "InvalidSpec", "spec.env[DFLY_maxclients]"),
-            ("snapshot", json!({"persistentVolumeClaimSpec": claim()}), "ImmutableField", "spec.snapshot.persistentVolumeClaimSpec"),
+            ("snapshot", json!({"persistentVolumeClaimSpec": {}}), "Rejected", "accessModes"),
+            ("readService", json!({"name": "taken"}), "NameConflict", "spec.readService.name: Service taken"),
             ("podMetadata", json!({"labels": {"team": "two words"}}), "Rejected", "two words"),
         ] {
             cache.edit(json!({field: value})).await?;

@@ -1,11 +1,10 @@
 //! Who becomes master, and who stays it.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use dragonfly_suite::cluster::{Namespace, lab_state, text};
+use dragonfly_suite::cluster::text;
 use dragonfly_suite::instance::{Instance, claim};
 use dragonfly_suite::{eventually, repository, throughout};
 use serde_json::{Value, json};
@@ -46,19 +45,6 @@ async fn a_replica_takes_over_from_a_killed_master() -> Result<()> {
         assert!(cache.await_event("Failover").await?.contains(&old));
         cache.write_everywhere(100..200).await?;
         cache.survive_a_crash(0..200).await
-    })
-    .await
-}
-
-#[tokio::test]
-async fn a_deleted_master_hands_over_first() -> Result<()> {
-    scenario("deleted", async |namespace| {
-        let cache = Instance::with_keys(namespace, json!({"replicas": 2})).await?;
-        let old = cache.master().await?;
-        namespace.kubectl(&format!("delete pod {old}")).await?;
-        assert_ne!(cache.whole().await?, old);
-        cache.await_event("Handover").await?;
-        cache.await_keys(0..100).await
     })
     .await
 }
@@ -147,9 +133,11 @@ async fn the_best_copy_is_promoted_when_every_pod_follows_a_dead_address() -> Re
 async fn the_status_says_why_no_pod_runs() -> Result<()> {
     scenario("no-pods", async |namespace| {
         let cache = Instance::with_keys(namespace, json!({"replicas": 2})).await?;
-        cache.edit(json!({"nodeSelector": {"disk": "none"}})).await?;
+        cache.edit(json!({"nodeSelector": {"disk": "none"}, "rollout": {"paused": true}})).await?;
         cache.await_reason("SpecApplied", "Applied").await?;
-        assert!(cache.await_reason("UpToDate", "PodsOutdated").await?.contains("cache-0, cache-1"));
+        assert!(
+            cache.await_reason("UpToDate", "RolloutPaused").await?.contains("cache-0, cache-1")
+        );
         namespace.kubectl("delete pods --all").await?;
         eventually("the reason is given", async || {
             ensure!(
@@ -173,16 +161,6 @@ async fn the_status_says_why_no_pod_runs() -> Result<()> {
     .await
 }
 
-/// The folder, on the machine, of a pod's snapshot claim.
-async fn volume(namespace: &Namespace, pod: &str) -> Result<PathBuf> {
-    let name = text(
-        &namespace.get("PersistentVolumeClaim", &format!("df-{pod}")).await?["spec"]["volumeName"],
-    );
-    let path =
-        namespace.kubectl(&format!("get pv {name} -o jsonpath={{.spec.local.path}}")).await?;
-    lab_state(&path.replacen("/var", &name[.."node-1".len()], 1))
-}
-
 #[tokio::test]
 async fn a_cold_start_waits_for_the_one_pod_that_has_data() -> Result<()> {
     scenario("cold", async |namespace| {
@@ -190,11 +168,11 @@ async fn a_cold_start_waits_for_the_one_pod_that_has_data() -> Result<()> {
         Instance::with_keys(namespace, spec.clone()).await?;
         namespace.kubectl("delete dragonfly cache --cascade=foreground").await?;
         for pod in ["cache-0", "cache-1"] {
-            for file in std::fs::read_dir(volume(namespace, pod).await?)? {
+            for file in std::fs::read_dir(namespace.volume(&format!("df-{pod}")).await?)? {
                 std::fs::remove_file(file?.path())?;
             }
         }
-        let brake = volume(namespace, "cache-2").await?.join("brake");
+        let brake = namespace.volume("df-cache-2").await?.join("brake");
         std::fs::write(&brake, "")?;
         let hold = ["sh", "-c", "while [ -e /v/brake ]; do sleep 0.2; done"];
         spec["initContainers"] = json!([{"name": "slow", "image": "lab/busybox:1", "command": hold, "volumeMounts": [{"name": "df", "mountPath": "/v"}]}]);

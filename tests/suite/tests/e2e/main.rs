@@ -1,14 +1,20 @@
 //! End-to-end tests on the lab's cluster, with the operator installed by its chart: `./dev e2e`.
 
 mod bad_input;
+mod edits;
 mod election;
 mod examples;
 mod failover;
 mod features;
+mod handovers;
+mod neighbours;
 mod objects;
 mod operator;
 mod partitions;
 mod restore;
+mod rollouts;
+mod scaling;
+mod volumes;
 
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::Once;

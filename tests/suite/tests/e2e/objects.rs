@@ -109,19 +109,19 @@ async fn what_the_spec_no_longer_asks_for_is_removed() -> Result<()> {
         assert!(cache.await_reason("SpecApplied", "Applied").await?.contains("app.kubernetes.io/name"));
 
         let service = json!({"name": "renamed", "type": "NodePort"});
-        cache.edit(json!({"replicas": 1, "networkPolicyEnabled": false, "serviceSpec": service, "ownedObjectsMetadata": null, "podMetadata": null, "customStartupProbeConfigMap": null})).await?;
+        cache.edit(json!({"rollout": {"paused": true}, "replicas": 1, "networkPolicyEnabled": false, "serviceSpec": service, "ownedObjectsMetadata": null, "podMetadata": null, "customStartupProbeConfigMap": null})).await?;
         for kind in ["Service", "PodDisruptionBudget", "NetworkPolicy"] {
             namespace.await_gone(kind, "cache").await?;
         }
         for pointer in ["/metadata/labels/tier", "/metadata/annotations/owner", "/spec/template/metadata/labels/tier", "/spec/template/spec/volumes"] {
             namespace.await_value("StatefulSet", "cache", pointer, Value::Null).await?;
         }
-        assert_eq!(cache.whole().await?, "cache-0");
+        cache.whole().await?;
         eventually("the renamed Service has the keys", async || cache.connect().await?.check_keys(0..100).await).await?;
 
         // The running pod still mounts it.
         namespace.get("ConfigMap", "cache-liveness-probe").await?;
-        namespace.kubectl("delete pod cache-0").await?;
+        cache.edit(json!({"rollout": null})).await?;
         namespace.await_gone("ConfigMap", "cache-liveness-probe").await?;
         namespace.get("ConfigMap", "own").await.map(drop)
     })

@@ -1,0 +1,77 @@
+//! What a pod must have been made from to count as up to date.
+
+use dragonfly_api::{given, keys};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use serde_json::Value;
+
+use super::{Stored, pods};
+use crate::objects::pod::{SNAPSHOT_VOLUME, TIERING_VOLUME, spec_digest};
+
+/// What `kubectl rollout restart statefulset` puts in the template.
+const KUBECTL_RESTART: &str = "kubectl.kubernetes.io/restartedAt";
+
+pub(super) struct Revision {
+    pub digest: String,
+    /// The annotations of the requested restarts. Taking a request back restarts nothing.
+    restarts: Vec<(&'static str, String)>,
+    /// The volumes for which each pod has a claim.
+    pub claims: Vec<&'static str>,
+    /// Whether its pods' snapshots outlive them.
+    pub is_durable: bool,
+    /// Whether the StatefulSet controller would make a pod from it now.
+    pub is_in_force: bool,
+}
+
+impl Revision {
+    pub(super) fn new(resource: &Stored, set: Option<&DynamicObject>) -> Option<Self> {
+        let spec = resource.spec.as_ref().ok()?;
+        let digest = spec_digest(spec);
+        let in_template =
+            |key| set?.data.pointer("/spec/template/metadata/annotations")?.get(key)?.as_str();
+        let restart = resource.annotations().get(keys::RESTART).map(String::as_str);
+        let is_observed = |set: &DynamicObject| {
+            set.metadata.deletion_timestamp.is_none()
+                && set.data.pointer("/status/observedGeneration").and_then(Value::as_i64)
+                    == set.metadata.generation
+        };
+        let is_in_force = set.is_some_and(is_observed)
+            && in_template(keys::SPEC_DIGEST) == Some(&digest)
+            && restart.is_none_or(|restart| in_template(keys::RESTART) == Some(restart));
+        let restarts = [(keys::RESTART, restart), (KUBECTL_RESTART, in_template(KUBECTL_RESTART))];
+
+        let snapshot = spec.snapshot.clone().unwrap_or_default();
+        let tiering = spec.tiering.clone().unwrap_or_default();
+        let claims = [
+            snapshot.persistent_volume_claim_spec.as_ref().map(|_| SNAPSHOT_VOLUME),
+            tiering.persistent_volume_claim_spec.map(|_| TIERING_VOLUME),
+        ];
+        Some(Self {
+            digest,
+            restarts: restarts
+                .into_iter()
+                .filter_map(|(key, request)| Some((key, request?.into())))
+                .collect(),
+            claims: claims.into_iter().flatten().collect(),
+            is_durable: snapshot.persistent_volume_claim_spec.is_some()
+                || given(&snapshot.existing_persistent_volume_claim_name).is_some()
+                || given(&snapshot.dir)
+                    .into_iter()
+                    .chain(spec.args.iter().map(String::as_str))
+                    .any(|word| word.contains("://")),
+            is_in_force,
+        })
+    }
+
+    /// An adopted pod has no digest until the upkeep gives it one.
+    pub(super) fn outdates(&self, pod: &Pod) -> bool {
+        let annotations = pod.annotations();
+        annotations.get(keys::SPEC_DIGEST).is_some_and(|digest| *digest != self.digest)
+            || self.restarts.iter().any(|(key, request)| annotations.get(*key) != Some(request))
+            || self
+                .claims
+                .iter()
+                .any(|wanted| pods::claims(pod).all(|(volume, _)| volume != *wanted))
+    }
+}

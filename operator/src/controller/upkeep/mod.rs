@@ -1,0 +1,297 @@
+//! Keeps an instance's objects as its spec asks: creates, adopts, repairs and removes them.
+
+mod apply;
+mod members;
+mod volumes;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use dragonfly_api::{DragonflySpec, Problem, keys, validate};
+use kube::ResourceExt;
+use kube::api::PropagationPolicy;
+use serde_json::json;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout_at};
+use tracing::{debug, warn};
+
+use super::events::{Events, Notice};
+use super::snapshot::Snapshot;
+use super::{Context, Key, Stored, lookup, pods};
+use crate::objects::merge::{Claim, Owner};
+use crate::objects::{self, Blueprint, Desired, Kind, immutable};
+use crate::request;
+use crate::retry::Retry;
+
+/// Secrets are not watched, so their loss is seen this much later at most.
+const RECHECK: Duration = Duration::from_secs(60);
+
+/// How the last round went.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Outcome {
+    generation: Option<i64>,
+    pub problems: Vec<Problem>,
+    /// The StatefulSet is not as this generation asks.
+    pub pods_held_back: bool,
+    /// The zones of the pods' nodes, if a rollout may need them.
+    pub zones: BTreeMap<String, String>,
+}
+
+impl Outcome {
+    pub(super) fn is_for(&self, resource: &Stored) -> bool {
+        self.generation == resource.metadata.generation
+    }
+}
+
+enum Failure {
+    Problem(Problem),
+    /// Nothing that the user did. The round is tried again, and the status left as it is.
+    Passing(request::Error),
+    /// An object is on its way out, to be made again.
+    Remaking,
+    /// The instance is going, or is no longer ours to keep.
+    Abandoned,
+}
+
+impl From<request::Error> for Failure {
+    fn from(error: request::Error) -> Self {
+        Self::Passing(error)
+    }
+}
+
+pub(super) struct Upkeep<'a> {
+    context: &'a Context,
+    key: &'a Key,
+    owner: Owner<'a>,
+    events: &'a Events,
+    /// For each object, digests of what was last asked for and of what the API server made of it.
+    applied: BTreeMap<(Kind, String), (String, String)>,
+}
+
+impl<'a> Upkeep<'a> {
+    pub(super) fn new(
+        context: &'a Context,
+        key: &'a Key,
+        uid: &'a str,
+        events: &'a Events,
+    ) -> Self {
+        Self {
+            context,
+            key,
+            owner: Owner { name: &key.name, uid },
+            events,
+            applied: BTreeMap::new(),
+        }
+    }
+
+    pub(super) async fn run(mut self, wake: &Notify, report: impl Fn(Outcome)) {
+        let mut retry = Retry::new(Duration::from_millis(100), Duration::from_secs(5));
+        loop {
+            let inputs = self.inputs();
+            let pause = match self.round().await {
+                Ok(outcome) => {
+                    let settled = outcome.problems.is_empty();
+                    report(outcome);
+                    if settled {
+                        retry.reset();
+                    }
+                    if settled { RECHECK } else { retry.next_delay() }
+                }
+                Err(Failure::Passing(error)) => {
+                    match error.is_outdated() {
+                        true => debug!(%error, "an object changed meanwhile"),
+                        false => warn!(%error, "cannot apply the objects; trying on"),
+                    }
+                    sleep(retry.next_delay()).await;
+                    continue;
+                }
+                Err(Failure::Remaking) => retry.next_delay(),
+                Err(Failure::Problem(_) | Failure::Abandoned) => RECHECK,
+            };
+            let due = Instant::now() + pause;
+            while self.inputs() == inputs && timeout_at(due, wake.notified()).await.is_ok() {}
+        }
+    }
+
+    /// Changes whenever another round could come out differently, Secrets aside.
+    fn inputs(&self) -> Vec<Option<String>> {
+        let Self { context, key, .. } = self;
+        let resource = context.instances.get(key, &key.name);
+        let requests = resource.iter().flat_map(|resource| {
+            let generation = resource.metadata.generation.map(|number| number.to_string());
+            [generation, resource.annotations().get(keys::RESTART).cloned()]
+        });
+        let owned = Kind::ALL.into_iter().flat_map(|kind| context.owned_by(kind, key));
+        let versions = owned.chain(context.claims.of(key)).map(|object| object.resource_version());
+        let pods = context.pods.of(key).into_iter().flat_map(|pod| {
+            let marks = format!(
+                "{:?} {}",
+                members::labels(pod.labels()).collect::<Vec<_>>(),
+                pod.owner_references().len()
+            );
+            [pod.uid(), pods::node(&pod).map(String::from), Some(marks)]
+        });
+        versions.chain(pods).chain(requests).collect()
+    }
+
+    async fn round(&mut self) -> Result<Outcome, Failure> {
+        let snapshot = Snapshot::cached(self.context, self.key).ok_or(Failure::Abandoned)?;
+        let resource = &snapshot.resource;
+        let mut outcome = Outcome {
+            generation: resource.metadata.generation,
+            pods_held_back: true,
+            ..Outcome::default()
+        };
+        if resource.spec.as_ref().is_ok_and(|spec| spec.paused) {
+            return Ok(outcome);
+        }
+        // First, and whatever the spec: a Service may select this label.
+        gather(self.label_members(&snapshot).await, &mut outcome.problems)?;
+        let checked =
+            resource.spec.as_ref().map_err(|problem| vec![problem.clone()]).and_then(|spec| {
+                let problems = validate(&self.key.name, spec);
+                if problems.is_empty() { Ok(spec) } else { Err(problems) }
+            });
+        match checked {
+            Ok(spec) => self.apply_all(&snapshot, spec, &mut outcome).await?,
+            Err(problems) => outcome.problems.extend(problems),
+        }
+        if !outcome.problems.is_empty() {
+            // What runs already must still be found and failed over.
+            let service = resource
+                .spec
+                .as_ref()
+                .map_or(self.owner.name, |spec| spec.service_name(self.owner.name));
+            for (kind, name) in [(Kind::Service, service), (Kind::StatefulSet, self.owner.name)] {
+                gather(self.adopt(kind, name).await, &mut Vec::new())?;
+            }
+        }
+        gather(self.create_stranded_pods(&snapshot).await, &mut outcome.problems)?;
+        Ok(outcome)
+    }
+
+    async fn apply_all(
+        &mut self,
+        snapshot: &Snapshot,
+        spec: &DragonflySpec,
+        outcome: &mut Outcome,
+    ) -> Result<(), Failure> {
+        let settings = &self.context.settings;
+        // With a member that lacks the label, a Service that selects it could lose its master.
+        let member_label = members::label(snapshot).filter(|_| outcome.problems.is_empty());
+        let blueprint = Blueprint {
+            name: self.owner.name,
+            spec,
+            default_image: &settings.default_image,
+            operator_namespace: &settings.operator_namespace,
+            restart: snapshot.resource.annotations().get(keys::RESTART).map(String::as_str),
+            member_label: member_label.as_deref(),
+            budget_closed: snapshot.budget_closed() == Some(true),
+        };
+        let problems = &mut outcome.problems;
+        let supporting = objects::supporting(blueprint);
+        let mut failed = Vec::new();
+        for desired in &supporting {
+            if !gather(self.apply(desired).await, problems)? {
+                failed.push(desired.kind);
+            }
+        }
+        // While the StatefulSet is made again, only its pods tell its size.
+        let pods = snapshot.pods.iter().filter(|(_, pod)| !pods::is_terminating(pod));
+        let running = snapshot.size().or(pods.map(|(ordinal, _)| i64::from(*ordinal) + 1).max());
+        match lookup::fetch(self.context, self.key, spec).await? {
+            Err(missing) => problems.extend(missing),
+            Ok(variables) => {
+                match objects::stateful_set(blueprint, &variables, running.unwrap_or(0)) {
+                    Err(problem) => problems.push(problem),
+                    Ok(desired) => {
+                        let applied = self.apply_stateful_set(snapshot, &desired, problems).await;
+                        outcome.pods_held_back = !gather(applied, problems)?;
+                    }
+                }
+            }
+        }
+        gather(self.date_adopted_pods(snapshot, spec).await, problems)?;
+        if spec.rollout.as_ref().is_some_and(|rollout| rollout.max_unavailable > 1) {
+            outcome.zones = self.zones(snapshot).await;
+        }
+        self.remove_unwanted(&supporting, &failed, problems).await
+    }
+
+    async fn apply_stateful_set(
+        &mut self,
+        snapshot: &Snapshot,
+        desired: &Desired,
+        problems: &mut Vec<Problem>,
+    ) -> Result<(), Failure> {
+        let live = snapshot.stateful_set.as_deref().map(|live| json!(live));
+        if let Some(problem) = live.as_ref().and_then(|live| immutable::shrinkage(desired, live)) {
+            return Err(Failure::Problem(problem));
+        }
+        // The claims go first, so that a size which their class refuses can be taken back.
+        let enlarged = self.enlarge_claims(snapshot, desired).await;
+        match live.is_some_and(|live| immutable::obstacle(desired, &live).is_some()) {
+            true => enlarged?,
+            false => drop(gather(enlarged, problems)?),
+        }
+        self.apply(desired).await
+    }
+
+    async fn remove_unwanted(
+        &self,
+        supporting: &[Desired],
+        failed: &[Kind],
+        problems: &mut Vec<Problem>,
+    ) -> Result<(), Failure> {
+        // An old Service stays until its replacement exists.
+        for kind in Kind::ALL
+            .into_iter()
+            .filter(|kind| *kind != Kind::StatefulSet && !failed.contains(kind))
+        {
+            for object in self.context.owned_by(kind, self.key) {
+                let name = object.name_any();
+                let wanted =
+                    supporting.iter().any(|desired| desired.kind == kind && desired.name == name);
+                let foreign =
+                    matches!(self.owner.claim(&json!(object.as_ref())), Claim::Foreign(_));
+                if !(wanted
+                    || foreign
+                    || object.metadata.deletion_timestamp.is_some()
+                    || self.is_mounted(kind, &name))
+                {
+                    gather(
+                        self.delete(kind, &object, PropagationPolicy::Background).await,
+                        problems,
+                    )?;
+                    self.events.publish(Notice::object(
+                        "Removed",
+                        kind,
+                        &name,
+                        "the spec no longer asks for it",
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A pod cannot restart without the ConfigMaps that it mounts.
+    fn is_mounted(&self, kind: Kind, name: &str) -> bool {
+        let pods = self.context.pods.of(self.key);
+        let mut volumes =
+            pods.iter().filter_map(|pod| pod.spec.as_ref()?.volumes.as_ref()).flatten();
+        kind == Kind::ConfigMap
+            && volumes.any(|volume| volume.config_map.as_ref().is_some_and(|map| map.name == name))
+    }
+}
+
+/// Notes one object's problem, so that the round can go on to the others. Says whether it worked.
+fn gather(result: Result<(), Failure>, problems: &mut Vec<Problem>) -> Result<bool, Failure> {
+    match result {
+        Err(Failure::Problem(problem)) => {
+            problems.push(problem);
+            Ok(false)
+        }
+        other => other.map(|()| true),
+    }
+}

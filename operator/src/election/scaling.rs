@@ -1,0 +1,51 @@
+//! The StatefulSet's size. It shrinks only once the data is on the pods that stay.
+
+use super::{Live, Member, Observed, Step, SyncState, View, replication};
+
+/// The wanted size, or one more while that lets a lone pod be replaced without loss: when it has a
+/// partner still, or is about to get its first claim.
+pub(super) fn needed(seen: &Observed) -> u32 {
+    let needs_partner =
+        |lone: &Member| lone.outdated && !lone.terminating && (seen.size > 1 || lone.gains_claim);
+    let is_lone = seen.wanted == 1 && !seen.rollout.paused;
+    seen.wanted + u32::from(is_lone && seen.at(0).is_some_and(needs_partner))
+}
+
+/// The size that brings the last master's claim into a cold start, as after scaling 3, 0, 1.
+pub(super) fn span(view: &View) -> u32 {
+    let View { seen, record, .. } = view;
+    let is_last_masters = |ordinal: &&u32| {
+        seen.wanted > 0
+            && record.master.as_ref().is_some_and(|id| id.name == seen.pod_name(**ordinal))
+    };
+    let last = seen.claims.iter().find(is_last_masters);
+    last.map_or(0, |ordinal| ordinal.saturating_add(1)).max(seen.wanted)
+}
+
+pub(super) fn due(view: &View, master: Live) -> Option<u32> {
+    let seen = view.seen;
+    let size = needed(seen);
+    let states = || {
+        let staying = seen.members.iter().filter(|pod| pod.ordinal < size && pod.id != master.id);
+        staying.filter(|pod| !pod.terminating).map(|pod| replication::state(seen, master, pod))
+    };
+    // The pods that go may be the only spare copies until one that stays has synced.
+    let awaits_copy = states().all(|state| state != SyncState::Synced)
+        && states().any(|state| matches!(state, SyncState::Syncing | SyncState::Detached));
+    let holds_data = replication::held_aside(view, master).any(|late| late.ordinal >= size);
+    let keeps_master = master.ordinal < size && !master.terminating;
+    let is_safe = size == 0 || size > seen.size || (keeps_master && !awaits_copy && !holds_data);
+    Some(size).filter(|size| is_safe && may_become(seen, *size))
+}
+
+pub(super) fn without_master(view: &View) -> Option<Step> {
+    let size = span(view);
+    ((size == 0 || size > view.seen.size) && may_become(view.seen, size))
+        .then_some(Step::Resize(size))
+}
+
+fn may_become(seen: &Observed, size: u32) -> bool {
+    seen.applied
+        && size != seen.size
+        && !seen.members.iter().any(|member| member.restoring && member.ordinal >= size)
+}
