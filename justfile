@@ -30,6 +30,7 @@ up: build
 # Rebuild the images, and install or restart the operator on the running cluster
 install: build
     tests/lab/images {{ profile }}
+    {{ lab }} exec tests/lab/backups
     {{ lab }} exec helm upgrade --install dragonfly-operator charts/dragonfly-operator --namespace dragonfly-system --create-namespace --reset-values --force-conflicts --wait >/dev/null
     {{ lab }} exec kubectl --namespace dragonfly-system delete pods --all >/dev/null
     {{ lab }} exec kubectl --namespace dragonfly-system rollout status deployment --timeout 60s
@@ -46,7 +47,7 @@ unit *filter: build
 lint:
     cargo fmt --all --check
     cargo clippy --locked --workspace --all-targets --test e2e -- -D warnings
-    shellcheck --external-sources --source-path SCRIPTDIR dev .ci/run {{ lab }} tests/lab/images tests/lab/*.sh
+    shellcheck --external-sources --source-path SCRIPTDIR dev .ci/run {{ lab }} tests/lab/{backups,images,*.sh}
     shellcheck --shell sh operator/src/objects/scripts/*.sh
     helm lint --strict --quiet --kube-version 1.34.0 charts/dragonfly-operator
 

@@ -29,6 +29,10 @@ pub struct Failover {
     /// How long a master that replies may be not Ready before it hands over.
     #[schemars(length(max = 16))]
     pub unready_timeout: String,
+    /// How long a cold start waits for a pod that may hold the best snapshot, and has not begun
+    /// to load it.
+    #[schemars(length(max = 16))]
+    pub cold_start_timeout: String,
     /// Lets a master stop taking writes when it is cut off from the API server, the operator and
     /// a replica all at once, because it may have been replaced.
     pub self_fence: bool,
@@ -40,23 +44,27 @@ impl Default for Failover {
             unreachable_timeout: "1500ms".into(),
             hung_timeout: "15s".into(),
             unready_timeout: "5s".into(),
+            cold_start_timeout: "2m".into(),
             self_fence: true,
         }
     }
 }
 
+pub(crate) fn parse(text: &str) -> Option<Duration> {
+    Duration::try_from(text.parse::<SignedDuration>().ok()?)
+        .ok()
+        .filter(|length| *length >= SHORTEST)
+}
+
 impl Failover {
-    /// Each timeout's field name and length: unreachable, hung, unready. None stands for a bad one.
-    pub fn timeouts(&self) -> [(&'static str, Option<Duration>); 3] {
-        let parse = |text: &str| {
-            Duration::try_from(text.parse::<SignedDuration>().ok()?)
-                .ok()
-                .filter(|length| *length >= SHORTEST)
-        };
+    /// Each timeout's field name and length: unreachable, hung, unready, cold start. None
+    /// stands for a bad one.
+    pub fn timeouts(&self) -> [(&'static str, Option<Duration>); 4] {
         [
             ("unreachableTimeout", &self.unreachable_timeout),
             ("hungTimeout", &self.hung_timeout),
             ("unreadyTimeout", &self.unready_timeout),
+            ("coldStartTimeout", &self.cold_start_timeout),
         ]
         .map(|(field, text)| (field, parse(text)))
     }

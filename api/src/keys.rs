@@ -24,10 +24,15 @@ pub const MEMBER_PREFIX: &str = "dragonflydb.io/member-";
 pub const SWITCHOVER: &str = "dragonflydb.io/switchover";
 /// Annotation on a `Dragonfly`: each new value replaces every pod once. Pods carry it too.
 pub const RESTART: &str = "dragonflydb.io/restart";
+/// Annotation on a `Dragonfly`: each new value has the master save a snapshot once.
+pub const SNAPSHOT: &str = "dragonflydb.io/snapshot";
+/// Annotation that the operator puts on a `Dragonfly`: for each bucket path that it uses, the
+/// `<namespace>/<name>` that may write there, as JSON.
+pub const SNAPSHOT_OWNERS: &str = "dragonflydb.io/snapshot-owners";
 /// Annotation on a `Dragonfly`: `<pod>@<epoch>`, the pod to elect when the operator will not
 /// choose by itself. The epoch makes it apply once.
 pub const ELECT: &str = "dragonflydb.io/elect";
-/// Annotation on the Service: a copy of `status.record` that outlives the status.
+/// Annotation on the Service and on masters' claims: a copy of `status.record` that outlives the status.
 pub const RECORD: &str = "dragonflydb.io/record";
 /// Annotation on owned objects: the label and annotation keys that the operator put there.
 pub const MANAGED_KEYS: &str = "dragonflydb.io/managed-keys";

@@ -10,11 +10,13 @@ mod failover;
 pub mod keys;
 mod planned;
 mod spec;
+mod standby;
 mod status;
 mod validation;
 
 pub use failover::Failover;
 pub use planned::*;
 pub use spec::*;
+pub use standby::ReplicaOf;
 pub use status::*;
 pub use validation::{Problem, validate};

@@ -13,7 +13,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClaimRetention, DragonflyStatus, Failover, Rollout};
+use crate::{ClaimRetention, DragonflyStatus, Failover, ReplicaOf, Rollout};
 
 /// The desired state of an instance.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -84,6 +84,10 @@ pub struct DragonflySpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 15))]
     pub termination_grace_period_seconds: Option<i64>,
+    /// Makes the instance a read-only standby of an outside master. Removing it promotes the
+    /// instance. An instance that has data of its own refuses it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replica_of: Option<ReplicaOf>,
     /// Where and when snapshots are saved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<Snapshot>,
@@ -200,12 +204,34 @@ pub struct Snapshot {
     /// Runs `cron` on the master alone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub enable_on_master_only: bool,
+    /// How many snapshots to keep in a folder. Unset, old ones go when the next would not fit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub keep: Option<i32>,
+    /// Has Velero save a snapshot before it copies a pod's volume. `{}` is enough.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub velero_hook: Option<VeleroHook>,
     /// Gives each pod a claim of its own, named `df-<pod>`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub persistent_volume_claim_spec: Option<PersistentVolumeClaimSpec>,
     /// One claim that all pods mount, in place of `persistentVolumeClaimSpec`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub existing_persistent_volume_claim_name: Option<String>,
+}
+
+/// Velero's pre-backup hook.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct VeleroHook {
+    /// How long Velero waits for the save.
+    #[schemars(length(max = 16))]
+    pub timeout: String,
+}
+
+impl Default for VeleroHook {
+    fn default() -> Self {
+        Self { timeout: "10m".into() }
+    }
 }
 
 /// Moves cold values to disk.

@@ -1,6 +1,6 @@
 //! What the operator reports, and the record that it keeps.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -37,7 +37,13 @@ pub struct DragonflyStatus {
     /// Each pod's role and sync state.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<PodState>,
-    /// `Ready`, `Available`, `SpecApplied`, `UpToDate` and `Protected`.
+    /// The newest snapshot that a running pod was seen to save.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_snapshot: Option<LastSnapshot>,
+    /// The last `dragonflydb.io/snapshot` request that was dealt with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot_request: Option<Request>,
+    /// `Ready`, `Available`, `SpecApplied`, `UpToDate`, `Protected` and `Snapshots`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The operator's record of who is master. It is written before each change of master.
@@ -83,21 +89,66 @@ pub struct Record {
     /// The UIDs of the pods whose copy was falling behind when the master was last seen.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub behind: Vec<String>,
-    /// The pods that had not started when an empty master was elected. Their data is not
-    /// overwritten if they turn up with some.
+    /// The pods that a cold start gave up waiting for. If they turn up with data that may be
+    /// better, it is not overwritten.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub passed_over: Vec<String>,
     /// The last `dragonflydb.io/switchover` request that was dealt with.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub switchover: Option<Switchover>,
+    pub switchover: Option<Request>,
+    /// Which copy the last cold start chose, and why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cold_start: Option<ColdStart>,
+    /// The pods' data is a copy of an outside master's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub standby: bool,
 }
 
-/// A request for a switchover, and what came of it.
+/// The copy that was chosen when no master ran.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ColdStart {
+    /// The pod that had it.
+    pub pod: String,
+    /// Why it won: `NewestSnapshot`, `LastMaster`, `MostKeys`, `OnlyCopy` or `NoData`.
+    pub basis: Basis,
+    /// How many keys it had.
+    pub keys: i64,
+    /// When its snapshot was begun, in Unix time, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved_at: Option<i64>,
+    /// The pod that had been master before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_master: Option<String>,
+}
+
+#[expect(missing_docs, reason = "the schema would take them in place of the field's own")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Basis {
+    NewestSnapshot,
+    LastMaster,
+    MostKeys,
+    OnlyCopy,
+    NoData,
+}
+
+/// One saved snapshot.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LastSnapshot {
+    /// The pod that saved it.
+    pub pod: String,
+    /// When it was begun.
+    pub time: Time,
+    /// Its path or URL.
+    pub file: String,
+}
+
+/// A request that was made by an annotation, and what came of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Switchover {
+pub struct Request {
     /// The annotation's value.
     pub request: String,
-    /// False if it was refused. An event says why.
+    /// False if it was refused, or failed. An event says why.
     pub done: bool,
 }
 
@@ -134,4 +185,6 @@ pub mod condition {
     pub const UP_TO_DATE: &str = "UpToDate";
     /// The pods have everything that the guarantees need.
     pub const PROTECTED: &str = "Protected";
+    /// Snapshots load and save. Only instances that keep them have this.
+    pub const SNAPSHOTS: &str = "Snapshots";
 }

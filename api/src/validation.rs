@@ -149,8 +149,27 @@ impl Findings {
         let own_claims = snapshot.persistent_volume_claim_spec.is_some();
         let shared_claim = given(&snapshot.existing_persistent_volume_claim_name).is_some();
         self.add(own_claims && shared_claim, "spec.snapshot", TWO_CLAIMS_CURE);
+        self.add(
+            snapshot.keep.is_some() && given(&snapshot.dir).is_some_and(|dir| dir.contains("://")),
+            "spec.snapshot.keep",
+            "nothing is deleted from a bucket; remove this field, and give the bucket a lifecycle rule",
+        );
+        self.add(
+            snapshot.keep.is_some_and(|keep| keep < 1),
+            "spec.snapshot.keep",
+            "must be 1 or more",
+        );
+        let nowhere = !own_claims && !shared_claim && given(&snapshot.dir).is_none();
+        if let Some(hook) = &snapshot.velero_hook {
+            let field = "spec.snapshot.veleroHook";
+            self.add(
+                failover::parse(&hook.timeout).is_none(),
+                &format!("{field}.timeout"),
+                failover::DURATION_CURE,
+            );
+            self.add(nowhere, field, &NO_STORAGE_CURE.replace("cron", "the hook"));
+        }
         if let Some(cron) = given(&snapshot.cron) {
-            let nowhere = !own_claims && !shared_claim && given(&snapshot.dir).is_none();
             self.add(nowhere, "spec.snapshot", NO_STORAGE_CURE);
             self.add(!cron::is_valid(cron), "spec.snapshot.cron", cron::CURE);
         }
@@ -221,6 +240,8 @@ mod tests {
             ),
             ("spec.snapshot.cron", json!({"snapshot": {"dir": "/d", "cron": "9-1 * * * *"}})),
             ("spec.serviceSpec.name", json!({"serviceSpec": {"name": "Cache"}})),
+            ("spec.snapshot.keep", json!({"snapshot": {"dir": "s3://b", "keep": 3}})),
+            ("spec.snapshot.veleroHook", json!({"snapshot": {"veleroHook": {}}})),
             ("spec.readService.name", json!({"readService": {"name": "cache"}})),
             ("spec.readService.nodePort", json!({"readService": {"nodePort": 30000}})),
             ("spec.headlessService.name", json!({"headlessService": {"name": "a_b"}})),

@@ -187,16 +187,20 @@ node_usable() {
 }
 
 bootstrap_objects() {
-  kube create -f - >/dev/null <<END
+  local class
+  # The last two have no volumes. They are for a restore to map.
+  for class in standard:true former:false mapped:false; do
+    kube create -f - >/dev/null <<END
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata:
-  name: standard
-  annotations: {storageclass.kubernetes.io/is-default-class: "true"}
+  name: ${class%:*}
+  annotations: {storageclass.kubernetes.io/is-default-class: "${class#*:}"}
 provisioner: kubernetes.io/no-provisioner
 volumeBindingMode: WaitForFirstConsumer
 allowVolumeExpansion: true
 END
+  done
 }
 
 # Each volume is a folder on one node's disk. It serves one claim and is never reused.

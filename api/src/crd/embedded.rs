@@ -17,16 +17,21 @@ const OWN_TYPES: &[&str] = &[
     "spec.pdb",
     "spec.podMetadata",
     "spec.readService",
+    "spec.replicaOf",
     "spec.rollout",
     "spec.serviceSpec",
     "spec.snapshot",
+    "spec.snapshot.veleroHook",
     "spec.tiering",
     "status",
+    "status.lastSnapshot",
     "status.pods",
     "status.record",
+    "status.record.coldStart",
     "status.record.master",
     "status.record.successor",
     "status.record.switchover",
+    "status.snapshotRequest",
 ];
 
 /// The lists that server-side apply merges by key, by the end of their path.

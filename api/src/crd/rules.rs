@@ -31,12 +31,14 @@ pub(super) fn add(root: &mut JSONSchemaProps) {
             (fault.replace("VALUE", "self"), fault.replace("VALUE", "oldSelf.value()"));
         push(root, path, format!("!({now}) || (oldSelf.hasValue() && {before})"), cure);
     }
-    for (field, _) in Failover::default().timeouts() {
+    let timeouts =
+        Failover::default().timeouts().map(|(field, _)| format!("spec.failover.{field}"));
+    for path in timeouts.iter().map(String::as_str).chain(["spec.snapshot.veleroHook.timeout"]) {
         let rule = format!(
             "self != '' && self.matches('{}') && duration(self) >= duration('1s')",
             failover::DURATION_PATTERN
         );
-        push(root, &format!("spec.failover.{field}"), rule, failover::DURATION_CURE);
+        push(root, path, rule, failover::DURATION_CURE);
     }
     let unchanged = "(oldSelf.hasValue() && oldSelf.value() == self)";
     push(

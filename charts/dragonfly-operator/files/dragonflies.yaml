@@ -2141,6 +2141,18 @@ spec:
               failover:
                 description: When a master is given up. A change takes effect at once, and restarts no pod.
                 properties:
+                  coldStartTimeout:
+                    default: 2m
+                    description: |-
+                      How long a cold start waits for a pod that may hold the best snapshot, and has not begun
+                      to load it.
+                    maxLength: 16
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration of at least 1s, such as 1500ms, 15s or 1m30s
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]+h)?([0-9]+m)?([0-9]+([.][0-9]{1,3})?s|([0-9]+s)?[0-9]+ms)?$') && duration(self) >= duration('1s')
                   hungTimeout:
                     default: 15s
                     description: |-
@@ -3055,6 +3067,42 @@ spec:
                     description: "`ClusterIP` (the default), `NodePort` or `LoadBalancer`."
                     type: string
                 type: object
+              replicaOf:
+                description: |-
+                  Makes the instance a read-only standby of an outside master. Removing it promotes the
+                  instance. An instance that has data of its own refuses it.
+                properties:
+                  host:
+                    description: Its host name or IP address.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[A-Za-z0-9._:-]+$
+                    type: string
+                  passwordFromSecret:
+                    description: The Secret key that holds the password.
+                    properties:
+                      key:
+                        type: string
+                      name:
+                        type: string
+                      optional:
+                        type: boolean
+                    required:
+                    - key
+                    type: object
+                  port:
+                    default: 6379
+                    description: Its port.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    type: integer
+                  username:
+                    description: The ACL user to log in as. Unset, it is `default`.
+                    type: string
+                required:
+                - host
+                type: object
               replicas:
                 default: 1
                 description: The number of pods, the master included.
@@ -3165,6 +3213,13 @@ spec:
                   existingPersistentVolumeClaimName:
                     description: One claim that all pods mount, in place of `persistentVolumeClaimSpec`.
                     type: string
+                  keep:
+                    description: >-
+                      How many snapshots to keep in a folder. Unset, old ones go when the next would
+                      not fit.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
                   persistentVolumeClaimSpec:
                     description: Gives each pod a claim of its own, named `df-<pod>`.
                     properties:
@@ -3242,6 +3297,20 @@ spec:
                         type: string
                       volumeName:
                         type: string
+                    type: object
+                  veleroHook:
+                    description: Has Velero save a snapshot before it copies a pod's volume. `{}` is enough.
+                    properties:
+                      timeout:
+                        default: 10m
+                        description: How long Velero waits for the save.
+                        maxLength: 16
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration of at least 1s, such as 1500ms, 15s or 1m30s
+                          rule: >-
+                            self != '' &&
+                            self.matches('^([0-9]+h)?([0-9]+m)?([0-9]+([.][0-9]{1,3})?s|([0-9]+s)?[0-9]+ms)?$') && duration(self) >= duration('1s')
                     type: object
                 type: object
                 x-kubernetes-validations:
@@ -3429,7 +3498,7 @@ spec:
               time.
             properties:
               conditions:
-                description: "`Ready`, `Available`, `SpecApplied`, `UpToDate` and `Protected`."
+                description: "`Ready`, `Available`, `SpecApplied`, `UpToDate`, `Protected` and `Snapshots`."
                 items:
                   properties:
                     lastTransitionTime:
@@ -3460,6 +3529,24 @@ spec:
               isRollingUpdate:
                 description: Never set. Older releases of the Go operator stored it.
                 type: boolean
+              lastSnapshot:
+                description: The newest snapshot that a running pod was seen to save.
+                properties:
+                  file:
+                    description: Its path or URL.
+                    type: string
+                  pod:
+                    description: The pod that saved it.
+                    type: string
+                  time:
+                    description: When it was begun.
+                    format: date-time
+                    type: string
+                required:
+                - file
+                - pod
+                - time
+                type: object
               master:
                 description: The name of the master's pod.
                 type: string
@@ -3509,6 +3596,37 @@ spec:
                     items:
                       type: string
                     type: array
+                  coldStart:
+                    description: Which copy the last cold start chose, and why.
+                    properties:
+                      basis:
+                        description: "Why it won: `NewestSnapshot`, `LastMaster`, `MostKeys`, `OnlyCopy` or `NoData`."
+                        enum:
+                        - NewestSnapshot
+                        - LastMaster
+                        - MostKeys
+                        - OnlyCopy
+                        - NoData
+                        type: string
+                      keys:
+                        description: How many keys it had.
+                        format: int64
+                        type: integer
+                      lastMaster:
+                        description: The pod that had been master before.
+                        type: string
+                      pod:
+                        description: The pod that had it.
+                        type: string
+                      savedAt:
+                        description: When its snapshot was begun, in Unix time, if that is known.
+                        format: int64
+                        type: integer
+                    required:
+                    - basis
+                    - keys
+                    - pod
+                    type: object
                   epoch:
                     default: 0
                     description: Rises with each change of master, begun or called off.
@@ -3534,11 +3652,14 @@ spec:
                     type: object
                   passedOver:
                     description: |-
-                      The pods that had not started when an empty master was elected. Their data is not
-                      overwritten if they turn up with some.
+                      The pods that a cold start gave up waiting for. If they turn up with data that may be
+                      better, it is not overwritten.
                     items:
                       type: string
                     type: array
+                  standby:
+                    description: The pods' data is a copy of an outside master's.
+                    type: boolean
                   successor:
                     description: The pod that is being promoted.
                     properties:
@@ -3556,7 +3677,7 @@ spec:
                     description: The last `dragonflydb.io/switchover` request that was dealt with.
                     properties:
                       done:
-                        description: False if it was refused. An event says why.
+                        description: False if it was refused, or failed. An event says why.
                         type: boolean
                       request:
                         description: The annotation's value.
@@ -3573,6 +3694,19 @@ spec:
               selector:
                 description: The pods' label selector, for autoscalers.
                 type: string
+              snapshotRequest:
+                description: The last `dragonflydb.io/snapshot` request that was dealt with.
+                properties:
+                  done:
+                    description: False if it was refused, or failed. An event says why.
+                    type: boolean
+                  request:
+                    description: The annotation's value.
+                    type: string
+                required:
+                - done
+                - request
+                type: object
               updatedReplicas:
                 description: >-
                   How many pods were made from the current spec, and since the last requested

@@ -1,7 +1,8 @@
 {{- define "operator.instanceRules" -}}
+# The patch notes which bucket path is the instance's.
 - apiGroups: [dragonflydb.io]
   resources: [dragonflies]
-  verbs: [get, list, watch]
+  verbs: [get, list, watch, patch]
 # Where owner references are enforced, as on OpenShift, setting one needs the finalizers.
 - apiGroups: [dragonflydb.io]
   resources: [dragonflies/status, dragonflies/finalizers]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dragonfly_api::{DragonflyStatus, PodId, Record, keys};
+use dragonfly_api::{DragonflyStatus, PodId, Record, ReplicaOf, keys};
 use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
@@ -17,16 +17,18 @@ use tracing::{Instrument, debug, warn};
 use super::events::{Events, Notice};
 use super::peers::Peers;
 use super::snapshot::Snapshot;
-use super::{Context, Key, Stored, pods};
-use crate::election::{Cause, Marks, Observed, Plan, Step};
+use super::{Context, Key, Stored, lookup, pods};
+use crate::election::{Cause, Marks, Observed, Plan, Step, Storage};
+use crate::objects::pod::SNAPSHOT_VOLUME;
 use crate::objects::{Kind, merge};
 use crate::request::{self, BRISK, within};
-use crate::server::{self, Session};
+use crate::server::{self, ADMIN_PORT, Login, Session};
 
 /// With its link down, a replica is writable as soon as it reads `REPLICAOF NO ONE`, but replies
 /// half a second later. By then kubelet's own update would have got to kube-proxy before ours.
 const PROMOTION_HEAD_START: Duration = Duration::from_millis(2);
 const FOLLOW_RETRY: Duration = Duration::from_millis(500);
+const OUTSIDE_RETRY: Duration = Duration::from_secs(3);
 
 type Reply = JoinHandle<Result<(), server::Error>>;
 
@@ -73,8 +75,10 @@ impl Actor<'_> {
         }
         let outcomes = join_all(plan.repairs.iter().map(|step| self.take(step))).await;
         for step in &plan.repairs {
-            if let Step::Follow { replica, master } = step {
-                self.start_following(replica, master)?;
+            match step {
+                Step::Follow { replica, master } => self.start_following(replica, Some(master))?,
+                Step::FollowOutside(replica) => self.start_following(replica, None)?,
+                _ => {}
             }
         }
         outcomes.into_iter().collect()
@@ -134,6 +138,10 @@ impl Actor<'_> {
                 let cron = self.snapshot.cron().filter(|_| *saves).unwrap_or_default();
                 (pod, self.session(pod)?.schedule(cron).await)
             }
+            Step::AllowSaving(pod, allowed) => {
+                (pod, self.session(pod)?.allow_saving(*allowed).await)
+            }
+            Step::Stamp(ordinal, record) => return self.stamp(*ordinal, record).await,
             Step::Mark(pod, marks) => return self.mark(pod, marks).await,
             Step::Route(pod, record) => return self.route(pod, record).await,
             Step::Evict(pod, why) => {
@@ -154,7 +162,9 @@ impl Actor<'_> {
                     .patch(Kind::PodDisruptionBudget, self.snapshot.budget.as_deref(), patch)
                     .await;
             }
-            Step::Record(..) | Step::Promote(_) | Step::Follow { .. } => return Ok(()),
+            Step::Record(..) | Step::Promote(_) | Step::Follow { .. } | Step::FollowOutside(_) => {
+                return Ok(());
+            }
         };
         outcome.map_err(|error| Error::Server(pod.name.clone(), error))
     }
@@ -214,24 +224,44 @@ impl Actor<'_> {
         }
     }
 
-    fn start_following(&mut self, replica: &PodId, master: &PodId) -> Result<(), Error> {
+    /// With no `master`, the replica follows the outside one.
+    fn start_following(&mut self, replica: &PodId, master: Option<&PodId>) -> Result<(), Error> {
         self.check_lease()?;
-        let ip = pods::ip(self.pod(master)?).ok_or_else(|| Error::Changed(master.name.clone()))?;
+        let outside = self.resource.spec.as_ref().ok().and_then(|spec| spec.replica_of.clone());
+        let (source, name) = match (master, outside) {
+            (Some(master), _) => {
+                let ip = pods::ip(self.pod(master)?)
+                    .ok_or_else(|| Error::Changed(master.name.clone()))?;
+                let own = ReplicaOf {
+                    host: ip.to_string(),
+                    port: ADMIN_PORT.into(),
+                    username: None,
+                    password_from_secret: None,
+                };
+                (own, master.name.clone())
+            }
+            (None, Some(outside)) => (outside.clone(), outside.address()),
+            (None, None) => return Ok(()),
+        };
+        let following = Following {
+            context: self.context.clone(),
+            key: self.key.clone(),
+            source,
+            keeps_snapshots: self
+                .seen
+                .member(replica)
+                .is_some_and(|member| member.storage != Storage::None),
+        };
         let (events, notice, pod) =
-            (self.events.clone(), Notice::following(replica, master), replica.name.clone());
-        let leadership = self.context.leadership.clone();
+            (self.events.clone(), Notice::following(replica, &name), replica.name.clone());
+        let retry = if master.is_some() { FOLLOW_RETRY } else { OUTSIDE_RETRY };
         self.peers.start_following(&replica.uid, |session| {
             async move {
-                let outcome = match session.prepare_to_follow().await {
-                    Ok(()) if !leadership.is_held() => return,
-                    Ok(()) => session.follow(ip).await,
-                    failed => failed,
-                };
-                match outcome {
+                match following.run(&pod, session).await {
                     Ok(()) => events.publish(notice),
                     Err(error) => {
-                        warn!(pod, %error, "REPLICAOF failed");
-                        sleep(FOLLOW_RETRY).await;
+                        warn!(%error, "REPLICAOF failed");
+                        sleep(retry).await;
                     }
                 }
             }
@@ -267,6 +297,19 @@ impl Actor<'_> {
         Ok(())
     }
 
+    async fn stamp(&self, ordinal: u32, record: &Record) -> Result<(), Error> {
+        let claim = self.snapshot.claims_for(SNAPSHOT_VOLUME).find(|(own, _)| *own == ordinal);
+        let Some((_, claim)) = claim else { return Ok(()) };
+        let annotations = json!({keys::RECORD: json!(record).to_string()});
+        let patch =
+            Patch::Merge(json!({"metadata": {"uid": claim.uid(), "annotations": annotations}}));
+        let api = self.context.claim_api(self.key);
+        let written =
+            within(BRISK, api.patch(&claim.name_any(), &PatchParams::default(), &patch)).await?;
+        self.context.claims.written(self.key, written);
+        Ok(())
+    }
+
     async fn route(&self, pod: &PodId, record: &Record) -> Result<(), Error> {
         let annotations = json!({keys::RECORD: json!(record).to_string()});
         let patch = json!({"metadata": {"annotations": annotations}, "spec": {"selector": {keys::POD_NAME: pod.name}}});
@@ -276,6 +319,32 @@ impl Actor<'_> {
         )
         .await
         .map(drop)
+    }
+}
+
+/// A resync, which may outlast many passes.
+struct Following {
+    context: Arc<Context>,
+    key: Key,
+    source: ReplicaOf,
+    keeps_snapshots: bool,
+}
+
+impl Following {
+    async fn run(self, pod: &str, session: Session) -> Result<(), Error> {
+        let Self { context, key, source, keeps_snapshots } = self;
+        let password = match &source.password_from_secret {
+            Some(selector) => lookup::secret(&context, &key, selector).await?,
+            None => None,
+        };
+        let login = Login {
+            username: source.username.unwrap_or_default(),
+            password: password.unwrap_or_default(),
+        };
+        let failed = |error| Error::Server(pod.into(), error);
+        session.prepare_to_follow(&login, keeps_snapshots).await.map_err(failed)?;
+        context.leadership.is_held().then_some(()).ok_or(Error::NotLeading)?;
+        session.follow(&source.host, source.port).await.map_err(failed)
     }
 }
 

@@ -7,8 +7,8 @@ use kube::ResourceExt;
 use super::pods;
 use super::status::Facts;
 use crate::election::{Member, SyncState, Verdict, Wait};
-use crate::objects;
-use crate::server::OLDEST_VERSION;
+use crate::objects::{self, pod::SNAPSHOT_VOLUME};
+use crate::server::{ENDS_ON_FAILED_LOAD, OLDEST_VERSION};
 
 /// Enough for any message to be of use, however many pods there are.
 const MOST_LISTED: usize = 10;
@@ -25,11 +25,11 @@ fn finding(holds: Option<bool>, reason: &str, message: impl Into<String>) -> Fin
     Finding { holds, reason: reason.into(), message: message.into() }
 }
 
-fn yes(reason: &str, message: impl Into<String>) -> Finding {
+pub(super) fn yes(reason: &str, message: impl Into<String>) -> Finding {
     finding(Some(true), reason, message)
 }
 
-fn no(reason: &str, message: impl Into<String>) -> Finding {
+pub(super) fn no(reason: &str, message: impl Into<String>) -> Finding {
     finding(Some(false), reason, message)
 }
 
@@ -72,6 +72,12 @@ pub(super) fn available(facts: &Facts) -> Finding {
         (Verdict::Master { pod, .. }, _) => {
             no("Routing", format!("The Service is being pointed at {}.", pod.name))
         }
+        (Verdict::Standby { source, .. }, _) => no(
+            "Standby",
+            format!(
+                "The instance follows {source}, and serves only reads. Remove spec.replicaOf to promote it."
+            ),
+        ),
         (Verdict::Promoting(pod), _) => {
             no("FailingOver", format!("{} is being promoted.", pod.name))
         }
@@ -106,10 +112,21 @@ fn waiting(facts: &Facts, wait: &Wait) -> Finding {
             "WaitingForLoad",
             format!("Still loading, and may hold the best data: {}.", list(pods, ", ")),
         ),
+        Wait::Restoring(pods) => or_choose(
+            "WaitingForRestore",
+            format!("Velero is still filling the volumes of {}.", list(pods, ", ")),
+        ),
+        Wait::UnprovenEmptiness => or_choose(
+            "NoSafeSuccessor",
+            format!(
+                "Every pod is empty, and a server before {ENDS_ON_FAILED_LOAD} starts so when it cannot read its bucket. Look at their logs, and delete them to load again."
+            ),
+        ),
         Wait::Absent(pods) => or_choose(
             "WaitingForPods",
             format!(
-                "Waiting up to two minutes for pods that may hold the best data: {}.",
+                "Waiting up to {:?} for pods that may hold the best data: {}.",
+                facts.seen.timeouts.cold_start,
                 list(pods, ", ")
             ),
         ),
@@ -184,13 +201,22 @@ pub(super) fn ready(facts: &Facts, available: &Finding) -> Finding {
         Verdict::Waiting(Wait::Pods) if facts.seen.wanted == 0 && unfinished.is_empty() => {
             yes("ScaledToZero", "No pod is wanted.")
         }
+        Verdict::Standby { source, .. } if unfinished.is_empty() => {
+            yes("StandbySynced", format!("Every pod is synced with {source}."))
+        }
+        Verdict::Standby { source, .. } => no(
+            "StandbyNotSynced",
+            format!(
+                "{unfinished}. If that lasts, check that the pods can reach and log in to {source}; their logs have the cause."
+            ),
+        ),
         _ if available.holds != Some(true) => Finding { holds: Some(false), ..available.clone() },
         Verdict::Master { held_aside, .. } if !held_aside.is_empty() => {
             let (pods, how) = (list(held_aside, ", "), how_to_elect(facts));
             no(
                 "DataHeldAside",
                 format!(
-                    "{pods} came with data after an empty master had been elected and written to. Name the pod whose data is to be kept; the other's is overwritten: {how}"
+                    "{pods} came late, with data that may be better than what the master started from. Name the pod whose data is to be kept; the other's is overwritten: {how}"
                 ),
             )
         }
@@ -219,22 +245,44 @@ pub(super) fn spec_applied(facts: &Facts) -> Finding {
             None => finding(None, "Applying", "The spec is being applied."),
         };
     };
-    let ignored = resource
-        .spec
-        .as_ref()
-        .map(|spec| objects::ignored_labels(&facts.seen.name, spec))
-        .unwrap_or_default();
+    if facts.seen.source.is_some() && matches!(facts.plan.verdict, Verdict::Master { .. }) {
+        return no(
+            "HasOwnData",
+            "spec.replicaOf: following would erase this instance's data. Remove the field, or empty the instance with FLUSHALL.",
+        );
+    }
     match outcome.problems.first() {
         Some(first) => no(first.reason, list(&outcome.problems, ". ")),
-        None if ignored.is_empty() => yes("Applied", "The objects are as the spec asks."),
         None => yes(
             "Applied",
-            format!(
-                "The objects are as the spec asks. On the pods, {} keep the values that the selectors need.",
-                list(ignored, ", ")
-            ),
+            format!("The objects are as the spec asks.{}", caveats(facts).unwrap_or_default()),
         ),
     }
+}
+
+fn caveats(facts: &Facts) -> Option<String> {
+    let spec = facts.snapshot.resource.spec.as_ref().ok()?;
+    let mut caveats = String::new();
+    let ignored = objects::ignored_labels(&facts.seen.name, spec);
+    if !ignored.is_empty() {
+        caveats += &format!(
+            " On the pods, {} keep the values that the selectors need.",
+            list(ignored, ", ")
+        );
+    }
+    let claim =
+        spec.snapshot.as_ref().and_then(|snapshot| snapshot.persistent_volume_claim_spec.as_ref());
+    let asked = claim.and_then(|claim| claim.storage_class_name.as_deref());
+    let mut classes = facts
+        .snapshot
+        .claims_for(SNAPSHOT_VOLUME)
+        .filter_map(|(_, claim)| claim.data.pointer("/spec/storageClassName")?.as_str());
+    if let Some(class) = classes.find(|class| asked.is_some_and(|asked| asked != *class)) {
+        caveats += &format!(
+            " Existing claims keep the storage class {class}; if a restore mapped it, name it in spec.snapshot.persistentVolumeClaimSpec too."
+        );
+    }
+    Some(caveats)
 }
 
 fn pods_where(facts: &Facts, test: impl Fn(&Member, &Pod) -> bool) -> Option<String> {

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use dragonfly_api::{DragonflyStatus, PodId, Record, condition, keys};
+use dragonfly_api::{Basis, DragonflyStatus, PodId, Record, condition, keys};
 use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::jiff::Timestamp;
 use kube::runtime::events::{Event, EventType, Recorder};
 use tracing::{Instrument, info, warn};
 
@@ -14,7 +15,8 @@ use crate::request::{BRISK, within};
 /// The API server's limit, in bytes.
 const LONGEST_NOTE: usize = 1024;
 /// Reasons for not serving that pass by themselves, and that another event accounts for.
-const PASSING: [&str; 5] = ["Adopting", "FailingOver", "MasterNotReady", "Routing", "ScaledToZero"];
+const PASSING: &[&str] =
+    &["Adopting", "Standby", "FailingOver", "MasterNotReady", "Routing", "ScaledToZero"];
 
 pub(super) struct Notice {
     type_: EventType,
@@ -35,11 +37,8 @@ impl Notice {
         Self::normal(reason, format!("{reason} {kind:?} {name}: {why}."))
     }
 
-    pub(super) fn following(replica: &PodId, master: &PodId) -> Self {
-        Self::normal(
-            "Replicating",
-            format!("{} now copies the data of {}.", replica.name, master.name),
-        )
+    pub(super) fn following(replica: &PodId, master: &str) -> Self {
+        Self::normal("Replicating", format!("{} now copies the data of {}.", replica.name, master))
     }
 
     pub(super) fn replacement(pod: &PodId) -> Self {
@@ -64,6 +63,18 @@ impl Notice {
                 pod.name
             ),
         )
+    }
+
+    pub(super) fn requested_snapshot(pod: &str, saved: Result<(), String>) -> Self {
+        match saved {
+            Ok(()) => {
+                Self::normal("SnapshotSaved", format!("{pod} has saved a snapshot, as requested."))
+            }
+            Err(why) => Self::warning(
+                "SnapshotFailed",
+                format!("{pod} did not save the requested snapshot: {why}."),
+            ),
+        }
     }
 
     fn refusal(refusal: Refusal, seen: &Observed) -> Self {
@@ -92,6 +103,26 @@ impl Notice {
         };
         Self::warning("PodDeleted", format!("Deleted {}: {why}.", pod.name))
     }
+}
+
+/// Why a cold start chose its master.
+fn choice(record: &Record) -> String {
+    let Some(start) = record.cold_start.as_ref().filter(|start| start.basis != Basis::NoData)
+    else {
+        return "no pod that answers has data".into();
+    };
+    let why = match start.basis {
+        Basis::NewestSnapshot => "it has the newest snapshot",
+        Basis::LastMaster => "it was the last master, and no snapshot is newer than its own",
+        Basis::MostKeys => "no snapshot is known to be newer, or has more keys",
+        Basis::OnlyCopy | Basis::NoData => "no other pod that answers has data",
+    };
+    let time = start.saved_at.and_then(|time| Timestamp::from_second(time).ok());
+    format!(
+        "{why} ({} keys{})",
+        start.keys,
+        time.map(|time| format!(", saved at {time}")).unwrap_or_default()
+    )
 }
 
 #[derive(Clone)]
@@ -153,12 +184,25 @@ impl Events {
         let elected =
             |why: &str| Notice::normal("MasterElected", format!("{new} is the master: {why}."));
         let (counted, notice) = match cause {
-            Cause::ColdStart { keys: 0 } => {
-                (Some("cold_start"), elected("none was running, and no pod that answers has data"))
+            Cause::ColdStart => {
+                (Some("cold_start"), elected(&format!("none was running, and {}", choice(record))))
             }
-            Cause::ColdStart { keys } => (
-                Some("cold_start"),
-                elected(&format!("none was running, and it has the best data, {keys} keys")),
+            Cause::Standby => (
+                None,
+                Notice::normal(
+                    "Standby",
+                    format!(
+                        "The instance follows {}, and takes no writes.",
+                        seen.source.as_deref().unwrap_or_default()
+                    ),
+                ),
+            ),
+            Cause::StandbyEnded => (
+                Some("standby_ended"),
+                Notice::normal(
+                    "Promoted",
+                    format!("Promoting {new}, which has the best copy: spec.replicaOf is gone."),
+                ),
             ),
             Cause::DataLost => (
                 Some("data_lost"),
@@ -226,7 +270,7 @@ impl Events {
                 {
                     Notice::warning
                 }
-                (condition::PROTECTED, "False") if is_new => Notice::warning,
+                (condition::PROTECTED | condition::SNAPSHOTS, "False") if is_new => Notice::warning,
                 (condition::UP_TO_DATE, "False") if is_new => Notice::normal,
                 (condition::SPEC_APPLIED, "Unknown") if is_new && now.reason == "Paused" => {
                     Notice::warning

@@ -18,7 +18,7 @@ use super::peers::Peers;
 use super::snapshot::Snapshot;
 use super::status::{self, Facts};
 use super::upkeep::{Outcome, Upkeep};
-use super::{Context, Key, pods};
+use super::{Context, Key, saves, storage};
 use crate::election::{self, Observed, Plan, Step, SyncState, Timers, Verdict, Wait};
 use crate::retry::Retry;
 
@@ -81,6 +81,7 @@ async fn run(context: Arc<Context>, key: Key, uid: String, [wake, wake_upkeep]: 
             born,
             moved: born,
             warned: None,
+            snapshots: saves::Requests::default(),
         }
         .run(&wake);
         if AssertUnwindSafe(async { tokio::join!(passes, upkeep) }).catch_unwind().await.is_err() {
@@ -103,6 +104,7 @@ struct Passes<'a> {
     moved: Instant,
     /// The UID of the last pod that was said to take its data with it.
     warned: Option<String>,
+    snapshots: saves::Requests,
 }
 
 impl Passes<'_> {
@@ -165,6 +167,7 @@ impl Passes<'_> {
             outcome: outcome.as_ref(),
         };
         let mut status = status::describe(&facts);
+        status.snapshot_request = self.snapshots.advance(&facts, events, self.peers.wake());
         let resource = snapshot.resource.clone();
         let mut actor = Actor {
             context,
@@ -203,12 +206,14 @@ impl Passes<'_> {
             return;
         };
         let stops = master.terminating || plan.repairs.contains(&Step::Replace(master.id.clone()));
-        let is_durable = snapshot.pod(&master.id.uid).is_some_and(pods::is_durable)
-            && snapshot.revision.as_ref().is_none_or(|revision| revision.is_durable);
+        let is_durable = || {
+            let place = snapshot.pod(&master.id.uid).and_then(storage::place);
+            place.is_some() && (!master.outdated || snapshot.next_place() == place)
+        };
         let is_deleted = snapshot.resource.metadata.deletion_timestamp.is_some();
         if stops
             && seen.size <= 1
-            && !is_durable
+            && !is_durable()
             && !is_deleted
             && self.warned.as_ref() != Some(&master.id.uid)
         {

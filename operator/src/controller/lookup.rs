@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use dragonfly_api::{DragonflySpec, Problem};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret, SecretKeySelector};
 use kube::Api;
 
 use super::{Context, Key};
@@ -25,7 +25,7 @@ pub(super) async fn fetch(
     for reference in references::of(spec) {
         let id = (reference.store, reference.name.clone());
         if !stores.contains_key(&id) {
-            stores.insert(id.clone(), read(context, key, &reference).await?);
+            stores.insert(id.clone(), read(context, key, reference.store, &reference.name).await?);
         }
         let contents = stores.get(&id).and_then(Option::as_ref);
         match contents.and_then(|contents| contents.get(&reference.key)) {
@@ -38,12 +38,22 @@ pub(super) async fn fetch(
     Ok(if missing.is_empty() { Ok(variables) } else { Err(missing) })
 }
 
+/// One key of a Secret, if it is there.
+pub(super) async fn secret(
+    context: &Context,
+    key: &Key,
+    selector: &SecretKeySelector,
+) -> Result<Option<String>, request::Error> {
+    let contents = read(context, key, Store::Secret, &selector.name).await?;
+    Ok(contents.and_then(|mut contents| contents.remove(&selector.key)))
+}
+
 async fn read(
     context: &Context,
     key: &Key,
-    reference: &Reference,
+    store: Store,
+    name: &str,
 ) -> Result<Option<Contents>, request::Error> {
-    let Reference { store, name, .. } = reference;
     // The name becomes part of a URL.
     if !name.starts_with(char::is_alphanumeric)
         || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))

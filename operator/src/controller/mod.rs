@@ -12,8 +12,10 @@ mod lookup;
 mod peers;
 mod pods;
 mod revision;
+mod saves;
 mod snapshot;
 mod status;
+mod storage;
 mod stored;
 mod upkeep;
 

@@ -12,11 +12,16 @@ use tokio::time::sleep;
 
 use super::pods;
 use super::snapshot::Snapshot;
+use super::storage::{self, Place};
 use crate::election::{Member, Observed, Plan, Report, Server, Verdict};
-use crate::server::{self, ADMIN_PORT, Contact, Heartbeat, Session, Version};
+use crate::server::{
+    self, ADMIN_PORT, Contact, ENDS_ON_FAILED_LOAD, Heartbeat, Saves, Session, Version,
+};
 
 /// A reading that takes this long has the heartbeat find out why.
 const SLOW: Duration = Duration::from_millis(100);
+/// A pod's script dates the snapshot within this time of the process's start, or never.
+const DATING: Duration = Duration::from_secs(6);
 
 pub(super) struct Peers {
     /// By pod UID.
@@ -32,6 +37,7 @@ pub(super) struct Peer {
     following: Option<JoinHandle<()>>,
     report: Report,
     pub version: Option<Version>,
+    pub saves: Saves,
     /// Why a server that replies gave no report.
     pub complaint: Option<String>,
 }
@@ -39,6 +45,10 @@ pub(super) struct Peer {
 impl Peers {
     pub(super) fn new(wake: Arc<Notify>) -> Self {
         Self { all: BTreeMap::new(), wake }
+    }
+
+    pub(super) fn wake(&self) -> &Arc<Notify> {
+        &self.wake
     }
 
     pub(super) fn get(&self, uid: &str) -> Option<&Peer> {
@@ -59,9 +69,14 @@ impl Peers {
     }
 
     pub(super) fn members(&self, snapshot: &Snapshot) -> Vec<Member> {
-        let report = |uid: &str| self.get(uid).map_or(Report::Down, |peer| peer.report.clone());
         let member = |(ordinal, pod): &(u32, Arc<_>)| {
-            pods::member(pod, *ordinal, report(&pods::id(pod).uid), snapshot.revision.as_ref())
+            let peer = self.get(&pods::id(pod).uid);
+            let report = peer.map_or(Report::Down, |peer| peer.report(pods::dates_snapshot(pod)));
+            let is_old = peer
+                .and_then(|peer| peer.version)
+                .is_some_and(|version| version < ENDS_ON_FAILED_LOAD);
+            let hides_failed_load = is_old && matches!(storage::place(pod), Some(Place::Bucket(_)));
+            Member { hides_failed_load, ..pods::member(pod, *ordinal, report, snapshot) }
         };
         snapshot.pods.iter().map(member).collect()
     }
@@ -71,6 +86,7 @@ impl Peers {
         let (master, guard) = match &plan.verdict {
             Verdict::Master { pod, .. } => (Some(pod), Some(plan.guard)),
             Verdict::Promoting(pod) => (Some(pod), None),
+            Verdict::Standby { front, .. } => (front.as_ref(), Some(0)),
             Verdict::Waiting(_) => (seen.latest_record().master.as_ref(), None),
         };
         for (uid, peer) in &self.all {
@@ -112,8 +128,24 @@ impl Peer {
             following: None,
             report: Report::Down,
             version: None,
+            saves: Saves::default(),
             complaint: None,
         }
+    }
+
+    /// A snapshot counts as loading until it is dated, so that it is ranked by its time.
+    fn report(&self, will_be_dated: bool) -> Report {
+        let mut report = self.report.clone();
+        if let Report::Answered(server) = &mut report {
+            let is_new = server.is_master() && !server.open && server.offset == Some(0);
+            let started = self.session.as_ref().and_then(|session| session.started);
+            let is_undated = server.keys > 0 && server.may_save == Some(true);
+            server.loading |= will_be_dated
+                && is_new
+                && is_undated
+                && started.is_some_and(|started| started.elapsed() < DATING);
+        }
+        report
     }
 
     async fn ask(&mut self) {
@@ -138,8 +170,8 @@ impl Peer {
             biased;
             report = unanswered => report,
             reading = read(self.ip, self.session.take(), &mut self.version) => match reading {
-                Ok((session, mut server)) => {
-                    self.session = Some(session);
+                Ok((session, (mut server, saves))) => {
+                    (self.session, self.saves) = (Some(session), saves);
                     server.pending_follow = server.pending_follow.or(following.then_some(Duration::ZERO));
                     Report::Answered(server)
                 }
@@ -165,7 +197,7 @@ async fn read(
     ip: IpAddr,
     kept: Option<Session>,
     version: &mut Option<Version>,
-) -> Result<(Session, Server), server::Error> {
+) -> Result<(Session, (Server, Saves)), server::Error> {
     if let Some(session) = kept {
         match session.read().await {
             Err(server::Error::Command(_)) => {}

@@ -6,10 +6,12 @@ use dragonfly_api::{PodId, keys};
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::ResourceExt;
 
-use super::revision::Revision;
-use crate::election::{Label, Marks, Member, Report, Storage};
+use super::snapshot::Snapshot;
+use super::storage;
+use crate::election::{Label, Marks, Member, Report};
 use crate::objects::arguments::{DEFAULT_MAX_CLIENTS, Flags, Variables};
-use crate::objects::pod::{CONTAINER, TIERING_VOLUME};
+use crate::objects::hooks::KEEPER;
+use crate::objects::pod::CONTAINER;
 use crate::server::Door;
 
 #[derive(Debug, PartialEq)]
@@ -71,10 +73,42 @@ pub(super) fn container(pod: &Pod) -> Option<&Container> {
     pod.spec.as_ref()?.containers.iter().find(|container| container.name == CONTAINER)
 }
 
-fn flags(pod: &Pod) -> Flags {
-    let server = container(pod).cloned().unwrap_or_default();
-    let words = [server.command.unwrap_or_default(), server.args.unwrap_or_default()].concat();
-    Flags::new(&words, &server.env.unwrap_or_default(), &Variables::new())
+pub(super) fn flags(pod: &Pod) -> Flags {
+    let server = container(pod);
+    let words: Vec<_> = server
+        .iter()
+        .flat_map(|server| server.command.iter().chain(&server.args).flatten())
+        .cloned()
+        .collect();
+    let env = server.and_then(|server| server.env.as_deref()).unwrap_or_default();
+    // A bucket path that holds the namespace is another one in a clone.
+    let namespace = env.iter().filter_map(|variable| {
+        let field = variable.value_from.as_ref()?.field_ref.as_ref()?;
+        Some((
+            variable.name.clone(),
+            pod.namespace().filter(|_| field.field_path == "metadata.namespace")?,
+        ))
+    });
+    Flags::new(&words, env, &namespace.collect::<Variables>())
+}
+
+/// Whether a script in it will tell how old its snapshot is.
+pub(super) fn dates_snapshot(pod: &Pod) -> bool {
+    let hook = container(pod).and_then(|server| {
+        server.lifecycle.as_ref()?.post_start.as_ref()?.exec.as_ref()?.command.as_ref()
+    });
+    hook.is_some_and(|command| command.iter().any(|word| word == KEEPER))
+}
+
+/// The end of the log of the server's last process, if that failed. It is not for the status.
+pub(super) fn last_words(pod: &Pod) -> Option<&str> {
+    let statuses = pod.status.as_ref()?.container_statuses.as_ref()?;
+    let server = statuses.iter().find(|status| status.name == CONTAINER)?;
+    [&server.state, &server.last_state]
+        .into_iter()
+        .find_map(|state| state.as_ref()?.terminated.as_ref())?
+        .message
+        .as_deref()
 }
 
 pub(super) fn door(pod: &Pod) -> Door {
@@ -101,12 +135,6 @@ pub(super) fn claims(pod: &Pod) -> impl Iterator<Item = (&str, &str)> {
     })
 }
 
-/// Whether its snapshots outlive the pod itself.
-pub(super) fn is_durable(pod: &Pod) -> bool {
-    claims(pod).any(|(volume, _)| volume != TIERING_VOLUME)
-        || flags(pod).value("dir").is_some_and(|dir| dir.contains("://"))
-}
-
 /// Velero's init container stays in the spec after it has finished.
 fn is_restoring(pod: &Pod) -> bool {
     let statuses =
@@ -128,26 +156,8 @@ pub(super) fn node(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref()
 }
 
-fn storage(pod: &Pod, flags: &Flags) -> Storage {
-    let claims: Vec<_> = claims(pod)
-        .filter(|(volume, _)| *volume != TIERING_VOLUME)
-        .map(|(_, claim)| claim)
-        .collect();
-    match flags.value("dir") {
-        _ if claims.iter().any(|claim| claim.ends_with(&pod.name_any())) => Storage::Own,
-        _ if !claims.is_empty() => Storage::Shared,
-        Some(dir) if dir.contains("://") => Storage::Shared,
-        Some(_) => Storage::Own,
-        None => Storage::None,
-    }
-}
-
-pub(super) fn member(
-    pod: &Pod,
-    ordinal: u32,
-    report: Report,
-    revision: Option<&Revision>,
-) -> Member {
+pub(super) fn member(pod: &Pod, ordinal: u32, report: Report, snapshot: &Snapshot) -> Member {
+    let revision = snapshot.revision.as_ref().filter(|revision| revision.outdates(pod));
     let flags = flags(pod);
     let mut gates = pod.spec.iter().flat_map(|spec| spec.readiness_gates.iter().flatten());
     let role = pod.labels().get(keys::ROLE);
@@ -158,9 +168,11 @@ pub(super) fn member(
         terminating: is_terminating(pod),
         ready: has_condition(pod, "Ready"),
         has_door: flags.value("maxclients") == Some("0"),
-        storage: storage(pod, &flags),
-        outdated: revision.is_some_and(|revision| revision.outdates(pod)),
-        gains_claim: revision.is_some_and(|revision| revision.is_durable) && !is_durable(pod),
+        storage: storage::kind(pod, &snapshot.resource),
+        outdated: revision.is_some(),
+        changes_storage: revision.is_some()
+            && snapshot.next_place().is_some_and(|next| Some(next) != storage::place(pod)),
+        hides_failed_load: false,
         restoring: is_restoring(pod),
         zone: None,
         marks: Marks {

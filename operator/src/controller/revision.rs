@@ -1,6 +1,6 @@
 //! What a pod must have been made from to count as up to date.
 
-use dragonfly_api::{given, keys};
+use dragonfly_api::keys;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
@@ -18,8 +18,6 @@ pub(super) struct Revision {
     restarts: Vec<(&'static str, String)>,
     /// The volumes for which each pod has a claim.
     pub claims: Vec<&'static str>,
-    /// Whether its pods' snapshots outlive them.
-    pub is_durable: bool,
     /// Whether the StatefulSet controller would make a pod from it now.
     pub is_in_force: bool,
 }
@@ -54,12 +52,6 @@ impl Revision {
                 .filter_map(|(key, request)| Some((key, request?.into())))
                 .collect(),
             claims: claims.into_iter().flatten().collect(),
-            is_durable: snapshot.persistent_volume_claim_spec.is_some()
-                || given(&snapshot.existing_persistent_volume_claim_name).is_some()
-                || given(&snapshot.dir)
-                    .into_iter()
-                    .chain(spec.args.iter().map(String::as_str))
-                    .any(|word| word.contains("://")),
             is_in_force,
         })
     }

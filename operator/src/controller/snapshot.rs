@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dragonfly_api::{given, keys};
+use dragonfly_api::{Record, given, keys};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::{Api, DynamicObject, ListParams};
@@ -10,12 +10,13 @@ use serde_json::{Value, json};
 
 use super::pods::{self, Membership};
 use super::revision::Revision;
+use super::storage::{self, Place};
 use super::upkeep::Outcome;
 use super::{Context, Key, Stored};
 use crate::election::{Member, Observed, Route, Schedule, Timeouts};
-use crate::objects::Kind;
 use crate::objects::merge::{Claim, Owner};
 use crate::objects::pod::SNAPSHOT_VOLUME;
+use crate::objects::{Kind, stranded};
 use crate::request::{self, BRISK, within};
 
 /// A pass walks the wanted ordinals, so an absurd size must not hold up other instances.
@@ -143,6 +144,14 @@ impl Snapshot {
         self.stateful_set.as_ref()?.data.pointer("/spec/replicas")?.as_i64()
     }
 
+    /// Where a new pod would keep its snapshots.
+    pub(super) fn next_place(&self) -> Option<Place> {
+        let (_, pod) = stranded::pod(&json!(self.stateful_set.as_deref()?), 0);
+        let mut pod: Pod = serde_json::from_value(pod).ok()?;
+        pod.metadata.namespace = self.resource.namespace();
+        storage::place(&pod)
+    }
+
     /// The claims that were made from the template of this name, each with its ordinal.
     pub(super) fn claims_for(&self, volume: &str) -> impl Iterator<Item = (u32, &DynamicObject)> {
         let stem = format!("{volume}-{}", self.resource.name_any());
@@ -189,8 +198,9 @@ impl Snapshot {
             claims: self
                 .claims_for(SNAPSHOT_VOLUME)
                 .filter(|(ordinal, _)| has_claims && *ordinal < MOST_PODS)
-                .map(|(ordinal, _)| ordinal)
+                .map(|(ordinal, claim)| (ordinal, record(claim)))
                 .collect(),
+            source: spec.and_then(|spec| Some(spec.replica_of.as_ref()?.address())),
             members,
             record: self.resource.status.record.clone().unwrap_or_default(),
             routes: self.services.iter().map(|service| route(service)).collect(),
@@ -216,10 +226,11 @@ fn route(service: &DynamicObject) -> Route {
             .and_then(|selector| selector.get(keys::POD_NAME))
             .and_then(Value::as_str)
             .map(String::from),
-        record: service
-            .annotations()
-            .get(keys::RECORD)
-            .and_then(|copy| serde_json::from_str(copy).ok())
-            .unwrap_or_default(),
+        record: record(service),
     }
+}
+
+fn record(object: &DynamicObject) -> Record {
+    let copy = object.annotations().get(keys::RECORD);
+    copy.and_then(|copy| serde_json::from_str(copy).ok()).unwrap_or_default()
 }

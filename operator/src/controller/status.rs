@@ -6,6 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::conditions::{self, Finding};
 use super::peers::Peers;
+use super::saves;
 use super::snapshot::Snapshot;
 use super::upkeep::Outcome;
 use crate::election::{Label, Member, Observed, Plan, SyncState, Verdict};
@@ -83,8 +84,11 @@ pub(super) fn describe(facts: &Facts) -> DragonflyStatus {
         pods: facts.members().map(pod_state).collect(),
         conditions: findings
             .into_iter()
+            .chain(saves::condition(facts).map(|finding| (condition::SNAPSHOTS, finding)))
             .map(|(type_, finding)| stamp(type_, finding, before.condition(type_), generation))
             .collect(),
+        last_snapshot: saves::last(facts),
+        snapshot_request: before.snapshot_request.clone(),
         record: before.record.clone(),
     }
 }

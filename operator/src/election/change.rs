@@ -4,8 +4,8 @@ use dragonfly_api::Record;
 
 use super::choice::is_given_up;
 use super::{
-    Cause, Eviction, Label, Live, Marks, Member, Plan, Step, Verdict, View, handover, incumbent,
-    replication, rollout, scaling, switchover,
+    Cause, Eviction, Label, Live, Marks, Member, Plan, Step, Verdict, View, cold_start, handover,
+    incumbent, replication, rollout, saving, scaling, switchover,
 };
 
 /// Enough former masters to rank any replica that was never re-pointed.
@@ -55,6 +55,12 @@ pub(super) fn elect(view: &View, winner: Live, cause: Cause, passed_over: Vec<St
         lineage,
         passed_over,
         switchover: switchover::after_election(view, winner, cause),
+        cold_start: match cause {
+            Cause::ColdStart | Cause::DataLost | Cause::LateData => {
+                Some(cold_start::describe(view, winner))
+            }
+            _ => view.record.cold_start.clone(),
+        },
         ..Record::default()
     };
     serve(view, winner, record, Some(cause))
@@ -71,6 +77,7 @@ fn promote(
     let intent = Record {
         epoch: view.record.epoch.saturating_add(1),
         successor: Some(id.clone()),
+        standby: false,
         passed_over,
         ..view.record.clone()
     };
@@ -122,11 +129,21 @@ fn serve(view: &View, master: Live, record: Record, cause: Option<Cause>) -> Pla
         unreached().filter(|member| member.is_labelled_master() && is_given_up(view, member));
     let mut repairs: Vec<_> = labelled.filter(|_| replaced.is_none()).map(evict).collect();
     let mut resyncs = replication::resyncs(view, master);
+    // The claims are what is left after a deletion, and they must know which of them is the newest.
+    let is_unstamped = seen
+        .claims
+        .get(&master.ordinal)
+        .is_some_and(|copy| copy.master != record.master || copy.lineage != record.lineage);
+    let stamp = is_unstamped.then(|| Step::Stamp(master.ordinal, copy_of(&record)));
     let (outdated, size) = (rollout::due(view, master, &resyncs), scaling::due(view, master));
     resyncs.due.retain(|live| {
         size.is_none_or(|size| live.ordinal < size) && outdated.iter().all(|pod| pod.id != live.id)
     });
     repairs.extend(replication::repairs(view, master, &resyncs.due));
+    repairs.extend(saving::repairs(seen, Some(master), |live| {
+        replication::state(seen, master, &live)
+    }));
+    repairs.extend(stamp);
     repairs.extend(outdated.iter().map(|pod| Step::Replace(pod.id.clone())));
     repairs.extend(size.map(Step::Resize));
     let held_aside =
@@ -143,6 +160,11 @@ fn serve(view: &View, master: Live, record: Record, cause: Option<Cause>) -> Pla
     }
 }
 
+/// It leaves out what changes often: some cloud controllers react to every annotation.
+fn copy_of(record: &Record) -> Record {
+    Record { behind: Vec::new(), ..record.clone() }
+}
+
 fn fence_rivals<'a>(view: &View<'a>, master: Live<'a>) -> impl Iterator<Item = Step> {
     let rivals =
         view.seen.live().filter(move |live| live.id != master.id && live.server.is_master());
@@ -151,7 +173,7 @@ fn fence_rivals<'a>(view: &View<'a>, master: Live<'a>) -> impl Iterator<Item = S
 
 /// Labelling first and moving the pin second makes one endpoint change, which kube-proxy applies at
 /// once. A Service with no pin would have two endpoints in between, so there the pin goes first.
-fn route(view: &View, master: Live, record: &Record, synced: bool) -> Vec<Step> {
+pub(super) fn route(view: &View, master: Live, record: &Record, synced: bool) -> Vec<Step> {
     let routes = &view.seen.routes;
     let marks = Marks {
         role: Some(Label::Master),
@@ -159,8 +181,7 @@ fn route(view: &View, master: Live, record: &Record, synced: bool) -> Vec<Step> 
         gate: master.marks.gate.map(|_| true),
         synced,
     };
-    // The copy leaves out what changes often: some cloud controllers react to every annotation.
-    let copy = Record { behind: Vec::new(), ..record.clone() };
+    let copy = copy_of(record);
     let mut steps = Vec::new();
     if marks != master.marks {
         steps.push(Step::Mark(master.id.clone(), marks));

@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::timers::{COLD_START_WAIT, Since};
-use super::{Cause, Live, Member, Report, Storage, View, Wait, incumbent, scaling};
+use super::timers::Since;
+use super::{Cause, Live, Member, Report, Storage, View, Wait, cold_start, incumbent, scaling};
 
 pub(super) enum Choice<'a> {
     Elect { winner: Live<'a>, cause: Cause, passed_over: Vec<String> },
@@ -49,7 +49,9 @@ fn is_sound(view: &View, live: Live) -> bool {
 
 fn elect<'a>(view: &View<'a>, ranking: &Ranking, winner: Live<'a>, cause: Cause) -> Choice<'a> {
     let mut passed_over = view.record.passed_over.clone();
-    if winner.server.keys == 0 && !ranking.is_current(winner) {
+    let is_snapshot =
+        ranking.generation(winner).is_none() && winner.server.is_master() && !winner.server.open;
+    if is_snapshot || (winner.server.keys == 0 && !ranking.is_current(winner)) {
         passed_over = absent(view, winner, |storage| storage == Storage::Own);
     }
     passed_over.retain(|name| *name != winner.id.name);
@@ -104,19 +106,17 @@ impl<'a> Ranking<'a> {
         // Offsets compare only within one master's journal, and that master is ahead of them all.
         let position = generation
             .map(|_| (server.is_master(), server.pending_follow.is_none(), server.offset));
-        // A snapshot cannot tell its age, but the last master's is the newest.
-        let was_master = record.master.as_ref().is_some_and(|id| id.name == live.id.name);
         let serves = server.is_master() && server.open && live.is_labelled_master();
         let data = (self.is_current(live), server.keys > 0, generation.map(Reverse), position);
-        let hints = (serves, !server.is_master(), was_master && generation.is_none());
-        let keys = if generation.is_some() { 0 } else { server.keys };
+        let hints = (serves, !server.is_master());
+        let snapshot = generation.is_none().then(|| cold_start::rank(self.view, live));
         let habit = (
             live.is(&record.successor),
             live.ordinal < seen.wanted,
             live.ready,
             live.is_labelled_master(),
         );
-        (data, hints, keys, habit, Reverse(live.ordinal))
+        (data, hints, snapshot, habit, Reverse(live.ordinal))
     }
 }
 
@@ -181,8 +181,16 @@ fn objection(view: &View, ranking: &Ranking, best: Live) -> Option<Wait> {
     if !loading.is_empty() && !current {
         return Some(Wait::Loading(loading));
     }
+    let restoring = seen.members.iter().filter(|pod| pod.restoring && !pod.terminating);
+    let restoring: Vec<_> = restoring.map(|pod| pod.id.name.clone()).collect();
+    if !restoring.is_empty() && !replicated {
+        return Some(Wait::Restoring(restoring));
+    }
+    if best.hides_failed_load && best.server.keys == 0 && !current && record.master.is_some() {
+        return Some(Wait::UnprovenEmptiness);
+    }
     let absent = absent(view, best, |storage| storage != Storage::None && !replicated);
-    if !absent.is_empty() && !timers.lasted(Since::Electable, COLD_START_WAIT) {
+    if !absent.is_empty() && !timers.lasted(Since::Electable, seen.timeouts.cold_start) {
         return Some(Wait::Absent(absent));
     }
     let fragments = names(
@@ -230,13 +238,14 @@ fn cause(view: &View, ranking: &Ranking, winner: Live) -> Cause {
             Some(0) => Cause::Rediscovered,
             None if serving && old.is_none() => Cause::Rediscovered,
             None if keys == 0 && old.is_some() => Cause::DataLost,
-            None => Cause::ColdStart { keys },
+            None => Cause::ColdStart,
             Some(_) => Cause::MasterDied,
         };
     }
     match old.and_then(|id| view.seen.member(id)).map(|member| &member.report) {
         Some(Report::Silent(_)) => Cause::MasterUnreachable,
         Some(Report::Busy(_)) => Cause::MasterHung,
+        _ if view.record.standby => Cause::StandbyEnded,
         _ => Cause::MasterDied,
     }
 }

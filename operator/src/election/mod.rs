@@ -3,13 +3,16 @@
 
 mod change;
 mod choice;
+mod cold_start;
 mod handover;
 mod incumbent;
 mod observed;
 mod plan;
 mod replication;
 mod rollout;
+mod saving;
 mod scaling;
+mod standby;
 mod switchover;
 #[cfg(test)]
 mod tests;
@@ -23,6 +26,7 @@ pub use timers::{Timeouts, Timers};
 use choice::Choice;
 
 /// Everything that a decision rests on.
+#[derive(Clone, Copy)]
 struct View<'a> {
     seen: &'a Observed,
     timers: &'a Timers,
@@ -37,6 +41,9 @@ pub fn decide(seen: &Observed, timers: &Timers) -> Plan {
 }
 
 fn plan(view: &View) -> Plan {
+    if let Some(source) = view.seen.source.as_ref().filter(|_| standby::may_begin(view)) {
+        return standby::plan(view, source);
+    }
     if let Some(master) = incumbent::find(view) {
         return change::keep_or_hand_over(view, master);
     }
@@ -47,6 +54,7 @@ fn plan(view: &View) -> Plan {
         Choice::Wait(wait) => {
             let mut repairs = rollout::without_master(view);
             repairs.extend(scaling::without_master(view));
+            repairs.extend(saving::repairs(view.seen, None, |_| SyncState::Detached));
             Plan { repairs, ..Plan::idle(view.seen, Verdict::Waiting(wait)) }
         }
     }

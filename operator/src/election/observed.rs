@@ -1,5 +1,6 @@
 //! One picture of an instance: what Kubernetes stores, and what each server says.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::ops::Deref;
 use std::time::Duration;
@@ -17,8 +18,11 @@ pub struct Observed {
     pub size: u32,
     /// Whether a pod that was created now would be as the spec asks.
     pub applied: bool,
-    /// The ordinals that have a snapshot claim, with or without a pod.
-    pub claims: Vec<u32>,
+    /// The snapshot claims, with or without a pod, by ordinal. Each has the record as it was when
+    /// its pod last became master.
+    pub claims: BTreeMap<u32, Record>,
+    /// The outside master that the spec names, as `host:port`.
+    pub source: Option<String>,
     /// The instance's own pods, by ordinal.
     pub members: Vec<Member>,
     /// The record in the status. It may be missing, old, or from another cluster.
@@ -64,8 +68,10 @@ pub struct Member {
     pub storage: Storage,
     /// It was made from an earlier spec, or before a requested restart.
     pub outdated: bool,
-    /// It has no snapshot claim, and its replacement will.
-    pub gains_claim: bool,
+    /// Its replacement will load from a place that it does not save to.
+    pub changes_storage: bool,
+    /// Its server starts empty when it cannot read its bucket, as old ones do.
+    pub hides_failed_load: bool,
     /// Velero is filling its volume, and would not fill a replacement's.
     pub restoring: bool,
     /// Its node's zone, where that is known. Nodes without one share the empty name.
@@ -80,6 +86,8 @@ pub enum Storage {
     None,
     /// One claim or bucket for all pods.
     Shared,
+    /// A bucket path that another instance saves to.
+    Foreign,
     Own,
 }
 
@@ -135,6 +143,12 @@ pub struct Server {
     /// Whether clients are connected although its door is shut.
     pub has_clients: bool,
     pub saves_on_schedule: bool,
+    /// False while its saves are held. None if it keeps no snapshots.
+    pub may_save: Option<bool>,
+    /// When the snapshot that it loaded was begun, in Unix time, if its pod tells.
+    pub saved_at: Option<u64>,
+    /// The `host:port` that a replica follows.
+    pub source: Option<String>,
     /// The age of a `REPLICAOF` that has not returned. It cannot be cancelled, and may yet flush.
     pub pending_follow: Option<Duration>,
 }
@@ -167,10 +181,10 @@ impl Deref for Live<'_> {
 }
 
 impl Observed {
-    /// The status and the Service each hold the record, and either can be wiped or rewound.
+    /// The status, the Service and the claims each hold the record, and any can be wiped or rewound.
     pub fn latest_record(&self) -> &Record {
         let age = |record: &Record| (record.epoch, record.successor.is_none());
-        let copies = self.routes.iter().map(|route| &route.record);
+        let copies = self.routes.iter().map(|route| &route.record).chain(self.claims.values());
         copies
             .fold(&self.record, |latest, copy| if age(copy) > age(latest) { copy } else { latest })
     }

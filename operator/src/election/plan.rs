@@ -49,6 +49,12 @@ pub enum Step {
     /// Make the disruption budget refuse every eviction of a Ready pod, or put it back.
     CloseBudget(bool),
     Schedule(PodId, bool),
+    /// Hold the pod's saves, or let them go on.
+    AllowSaving(PodId, bool),
+    /// Store the record's copy on the claim of this ordinal.
+    Stamp(u32, Record),
+    /// Fence the pod, and resync it in full from the outside master.
+    FollowOutside(PodId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,10 +68,11 @@ pub enum Eviction {
 /// Why the record names another master or successor.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
-    /// No master ran. The winner holds this many keys.
-    ColdStart {
-        keys: u64,
-    },
+    /// No master ran.
+    ColdStart,
+    /// The instance begins to follow an outside master.
+    Standby,
+    StandbyEnded,
     /// There was a master, but no copy of its data is left.
     DataLost,
     MasterDied,
@@ -98,6 +105,11 @@ pub enum Verdict {
         held_aside: Vec<String>,
     },
     Promoting(PodId),
+    /// `front` is the pod that the Service leads to.
+    Standby {
+        source: String,
+        front: Option<PodId>,
+    },
     Waiting(Wait),
 }
 
@@ -113,6 +125,10 @@ pub enum Wait {
     /// The master does not answer, but is not yet given up.
     Unanswered(String),
     Loading(Vec<String>),
+    /// Velero is filling their volumes.
+    Restoring(Vec<String>),
+    /// The pods are empty, and may have failed to read their bucket.
+    UnprovenEmptiness,
     /// They may hold better data than any that answers. The wait is bounded.
     Absent(Vec<String>),
     /// The master cannot be reached, and every copy that can be is known to be older.
@@ -143,9 +159,9 @@ impl Plan {
     /// What is left of a plan that may not be carried out.
     pub(super) fn paused(self, seen: &Observed) -> Self {
         match self.verdict {
-            Verdict::Master { routed: true, .. } | Verdict::Waiting(_) => {
-                Self { steps: Vec::new(), repairs: Vec::new(), ..self }
-            }
+            Verdict::Master { routed: true, .. }
+            | Verdict::Standby { .. }
+            | Verdict::Waiting(_) => Self { steps: Vec::new(), repairs: Vec::new(), ..self },
             _ => Self::idle(seen, Verdict::Waiting(Wait::Unpausing)),
         }
     }

@@ -5,7 +5,7 @@ use dragonfly_api::Record;
 use super::choice::Ranking;
 use super::timers::{REPLICA_PATIENCE, SPARE_COPY_WAIT, STUCK, Since};
 use super::{
-    Eviction, Label, Live, Marks, Member, Observed, Report, Role, Schedule, Step, SyncState, View,
+    Eviction, Label, Live, Marks, Member, Observed, Report, Role, Step, SyncState, View, cold_start,
 };
 
 pub(super) fn state(seen: &Observed, master: Live, member: &Member) -> SyncState {
@@ -56,12 +56,14 @@ pub(super) fn guard(view: &View, master: Live, resyncs: &[Live]) -> usize {
 
 /// Pods that were passed over and then came with data. Only a person may have that overwritten.
 pub(super) fn held_aside<'a>(view: &View<'a>, master: Live<'a>) -> impl Iterator<Item = Live<'a>> {
-    let (seen, record) = (view.seen, view.record);
+    let view = *view;
+    let View { seen, record, .. } = view;
     seen.live().filter(move |live| {
         record.passed_over.contains(&live.id.name)
             && !live.terminating
             && live.server.keys > 0
             && state(seen, master, live) == SyncState::Detached
+            && cold_start::may_be_better(&view, *live)
     })
 }
 
@@ -114,14 +116,7 @@ pub(super) fn repairs(view: &View, master: Live, resyncs: &[Live]) -> Vec<Step> 
                 steps.push(Step::Fence(id()));
             }
         }
-        steps.extend(mark_replica(seen, master, member, state));
-    }
-    for live in seen.live().filter(|live| !live.terminating && live.server.pending_follow.is_none())
-    {
-        let saves =
-            seen.schedule.map(|schedule| schedule == Schedule::EveryPod || live.id == master.id);
-        let wrong = saves.filter(|saves| *saves != live.server.saves_on_schedule);
-        steps.extend(wrong.map(|saves| Step::Schedule(live.id.clone(), saves)));
+        steps.extend(mark_replica(seen, Some(master), member, state));
     }
     steps
 }
@@ -209,7 +204,12 @@ pub(super) fn resyncs<'a>(view: &View<'a>, master: Live<'a>) -> Resyncs<'a> {
     Resyncs { due: pods, spare: waits.then_some(spare) }
 }
 
-fn mark_replica(seen: &Observed, master: Live, member: &Member, state: SyncState) -> Option<Step> {
+pub(super) fn mark_replica(
+    seen: &Observed,
+    master: Option<Live>,
+    member: &Member,
+    state: SyncState,
+) -> Option<Step> {
     let gate = member.marks.gate.map(|_| state == SyncState::Synced);
     let synced = match &member.report {
         Report::Silent(lasted) => member.marks.synced && *lasted < seen.timeouts.unreachable,
@@ -227,7 +227,12 @@ fn mark_replica(seen: &Observed, master: Live, member: &Member, state: SyncState
         Report::Down if !member.is_labelled_master() => {
             Marks { gate, synced, ..member.marks.clone() }
         }
-        _ => Marks { role: Some(Label::Replica), master_ip: master.ip, gate, synced },
+        _ => Marks {
+            role: Some(Label::Replica),
+            master_ip: master.and_then(|master| master.ip),
+            gate,
+            synced,
+        },
     };
     (marks != member.marks).then(|| Step::Mark(member.id.clone(), marks))
 }

@@ -48,6 +48,17 @@ pub(super) fn without_master(view: &View) -> Vec<Step> {
     broken.map(|pod| Step::Replace(pod.id.clone())).collect()
 }
 
+/// One at a time, for as long as the new pods get their copy.
+pub(super) fn in_standby(view: &View, state: impl Fn(&Member) -> SyncState) -> Vec<Step> {
+    let seen = view.seen;
+    let is_settled = |pod: &Member| {
+        !pod.terminating && (pod.outdated || (pod.ready && state(pod) == SyncState::Synced))
+    };
+    let is_time = (0..seen.wanted).all(|ordinal| seen.at(ordinal).is_some_and(is_settled));
+    let next = candidates(seen).max_by_key(|pod| (!pod.ready, !seen.is_pinned_to(pod)));
+    next.filter(|_| is_time).map(|pod| Step::Replace(pod.id.clone())).into_iter().collect()
+}
+
 pub(super) fn only_master_is_left(view: &View, master: Live) -> bool {
     candidates(view.seen).any(|pod| pod.id == master.id)
         && view.seen.members.iter().all(|pod| pod.id == master.id || !pod.outdated)
@@ -72,7 +83,8 @@ fn is_broken(view: &View, pod: &Member) -> bool {
     let unwell_for = |time| view.timers.lasted(Since::Unwell(pod.id.uid.clone()), time);
     match spec_may_be_bad {
         true => unwell_for(BROKEN_BESIDE_BAD_SPEC),
-        false => pod.report == Report::Down || unwell_for(BROKEN),
+        // One that is Ready runs, even if its admin port does not.
+        false => (pod.report == Report::Down && !pod.ready) || unwell_for(BROKEN),
     }
 }
 

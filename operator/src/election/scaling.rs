@@ -1,12 +1,13 @@
 //! The StatefulSet's size. It shrinks only once the data is on the pods that stay.
 
-use super::{Live, Member, Observed, Step, SyncState, View, replication};
+use super::{Live, Member, Observed, Report, Step, SyncState, View, replication};
 
 /// The wanted size, or one more while that lets a lone pod be replaced without loss: when it has a
-/// partner still, or is about to get its first claim.
+/// partner still, or is about to get other storage.
 pub(super) fn needed(seen: &Observed) -> u32 {
-    let needs_partner =
-        |lone: &Member| lone.outdated && !lone.terminating && (seen.size > 1 || lone.gains_claim);
+    let needs_partner = |lone: &Member| {
+        lone.outdated && !lone.terminating && (seen.size > 1 || lone.changes_storage)
+    };
     let is_lone = seen.wanted == 1 && !seen.rollout.paused;
     seen.wanted + u32::from(is_lone && seen.at(0).is_some_and(needs_partner))
 }
@@ -18,7 +19,7 @@ pub(super) fn span(view: &View) -> u32 {
         seen.wanted > 0
             && record.master.as_ref().is_some_and(|id| id.name == seen.pod_name(**ordinal))
     };
-    let last = seen.claims.iter().find(is_last_masters);
+    let last = seen.claims.keys().find(is_last_masters);
     last.map_or(0, |ordinal| ordinal.saturating_add(1)).max(seen.wanted)
 }
 
@@ -39,9 +40,16 @@ pub(super) fn due(view: &View, master: Live) -> Option<u32> {
 }
 
 pub(super) fn without_master(view: &View) -> Option<Step> {
-    let size = span(view);
-    ((size == 0 || size > view.seen.size) && may_become(view.seen, size))
+    let (seen, size) = (view.seen, span(view));
+    let holds_nothing = |pod: &Member| pod.report == Report::Down && !pod.ready;
+    let is_harmless = seen.claims.range(size..seen.size.max(size)).next().is_none()
+        && seen.members.iter().filter(|pod| pod.ordinal >= size).all(holds_nothing);
+    ((size == 0 || size > seen.size || is_harmless) && may_become(seen, size))
         .then_some(Step::Resize(size))
+}
+
+pub(super) fn in_standby(seen: &Observed) -> Option<Step> {
+    may_become(seen, seen.wanted).then_some(Step::Resize(seen.wanted))
 }
 
 fn may_become(seen: &Observed, size: u32) -> bool {

@@ -1,6 +1,6 @@
 //! A person's request for another master. The record remembers it, so it runs once.
 
-use dragonfly_api::Switchover;
+use dragonfly_api::Request;
 
 use super::timers::{SWITCHOVER_WAIT, Since};
 use super::{Cause, Live, Member, Observed, View};
@@ -23,12 +23,12 @@ pub(super) fn asks_for(seen: &Observed, member: &Member) -> bool {
         .is_some_and(|request| [BEST, &member.id.name].contains(&target(request)))
 }
 
-fn dealt_with(seen: &Observed, done: bool) -> Option<Switchover> {
-    Some(Switchover { request: seen.switchover.clone()?, done })
+fn dealt_with(seen: &Observed, done: bool) -> Option<Request> {
+    Some(Request { request: seen.switchover.clone()?, done })
 }
 
 /// Any new master meets a request for the best one.
-pub(super) fn after_election(view: &View, winner: Live, cause: Cause) -> Option<Switchover> {
+pub(super) fn after_election(view: &View, winner: Live, cause: Cause) -> Option<Request> {
     let is_new = !matches!(cause, Cause::CalledOff | Cause::Rediscovered);
     match is_new && asks_for(view.seen, &winner) {
         true => dealt_with(view.seen, true),
@@ -37,7 +37,7 @@ pub(super) fn after_election(view: &View, winner: Live, cause: Cause) -> Option<
 }
 
 /// What to record while the master stays.
-pub(super) fn settle(view: &View, master: Live) -> (Option<Switchover>, Option<Refusal>) {
+pub(super) fn settle(view: &View, master: Live) -> (Option<Request>, Option<Refusal>) {
     let View { seen, record, timers } = view;
     let last = record.switchover.clone().filter(|_| seen.switchover.is_some());
     let Some(request) = seen.pending_switchover() else { return (last, None) };

@@ -31,6 +31,9 @@ fn started(replid: &str, keys: u64) -> Server {
         open: false,
         has_clients: false,
         saves_on_schedule: false,
+        may_save: None,
+        saved_at: None,
+        source: None,
         pending_follow: None,
     }
 }
@@ -62,7 +65,8 @@ impl Case {
             has_door: true,
             storage: Storage::Own,
             outdated: false,
-            gains_claim: false,
+            changes_storage: false,
+            hides_failed_load: false,
             restoring: false,
             zone: None,
             marks: Marks::default(),
@@ -157,7 +161,7 @@ fn outline(steps: &[Step]) -> String {
 fn master(plan: &Plan) -> &str {
     match &plan.verdict {
         Verdict::Master { pod, .. } | Verdict::Promoting(pod) => &pod.name,
-        Verdict::Waiting(wait) => panic!("it waits: {wait:?}"),
+        other => panic!("there is no master: {other:?}"),
     }
 }
 

@@ -14,6 +14,7 @@ pub struct Timeouts {
     /// Long, because one slow command is no reason to fail over.
     pub hung: Duration,
     pub unready: Duration,
+    pub cold_start: Duration,
 }
 
 impl Timeouts {
@@ -24,8 +25,8 @@ impl Timeouts {
         for (length, (_, asked)) in lengths.iter_mut().zip(asked.timeouts()) {
             *length = asked.unwrap_or(*length);
         }
-        let [unreachable, hung, unready] = lengths;
-        Self { unreachable, hung, unready }
+        let [unreachable, hung, unready, cold_start] = lengths;
+        Self { unreachable, hung, unready, cold_start }
     }
 }
 
@@ -35,8 +36,6 @@ impl Default for Timeouts {
     }
 }
 
-/// How long a cold start waits for a pod that has not begun to load.
-pub(super) const COLD_START_WAIT: Duration = Duration::from_secs(120);
 /// A deletion is an endpoint change, and kube-proxy holds the next one back for a second.
 pub(super) const PROXY_HOLD: Duration = Duration::from_millis(1100);
 /// The time between two attempts at a handover, each of which pauses writes. It doubles with each

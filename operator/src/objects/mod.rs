@@ -2,6 +2,7 @@
 
 pub mod arguments;
 mod guards;
+pub mod hooks;
 pub mod immutable;
 pub mod merge;
 mod metadata;

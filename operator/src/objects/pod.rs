@@ -5,8 +5,8 @@ use k8s_openapi::api::core::v1::SecretKeySelector;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::arguments::{self, DOOR_VARIABLE, Variables};
-use super::{Blueprint, digest, drop_unset, metadata, probes, selector};
+use super::arguments::{self, DOOR_VARIABLE, Flags, Variables};
+use super::{Blueprint, digest, drop_unset, hooks, metadata, probes, selector};
 use crate::server::{ADMIN_PORT, CLIENT_PORT};
 
 pub const CONTAINER: &str = "dragonfly";
@@ -30,6 +30,7 @@ const NOT_FOR_PODS: &[&str] = &[
     "paused",
     "failover",
     "rollout",
+    "replicaOf",
     "claimRetention",
     "readService",
     "headlessService",
@@ -65,10 +66,16 @@ pub(super) fn replaces_container(spec: &DragonflySpec) -> bool {
     spec.additional_containers.iter().any(|container| container.name == CONTAINER)
 }
 
+fn saves(spec: &DragonflySpec) -> bool {
+    spec.snapshot.is_some()
+        || Flags::new(&spec.args, &spec.env, &Variables::new()).value("dir").is_some()
+}
+
 pub(super) fn template(blueprint: Blueprint, fetched: &Variables) -> Result<Value, Problem> {
     let Blueprint { name, spec, .. } = blueprint;
     let mut metadata = metadata::for_pods(spec);
     metadata.labels.extend(selector(name));
+    metadata.annotations.extend(hooks::velero_annotations(spec));
     metadata.annotations.insert(keys::SPEC_DIGEST.into(), spec_digest(spec));
     metadata
         .annotations
@@ -98,7 +105,7 @@ pub(super) fn template(blueprint: Blueprint, fetched: &Variables) -> Result<Valu
             "tolerations": spec.tolerations,
             "serviceAccountName": given(&spec.service_account_name),
             "priorityClassName": given(&spec.priority_class_name),
-            "terminationGracePeriodSeconds": probes::grace_period(spec),
+            "terminationGracePeriodSeconds": hooks::grace_period(spec, saves(spec)),
             // A Service named `dfly` would give DFLY_SERVICE_HOST, and unknown DFLY_ variables abort the server.
             "enableServiceLinks": false,
         },
@@ -141,7 +148,9 @@ fn container(blueprint: Blueprint, door: arguments::WithDoor, features: &Feature
         "livenessProbe": liveness,
         "readinessProbe": readiness,
         "startupProbe": startup,
-        "lifecycle": probes::lifecycle(spec),
+        // So that the status can say why a server does not start.
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "lifecycle": hooks::lifecycle(spec, saves(spec)),
     })
 }
 

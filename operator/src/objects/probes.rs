@@ -1,4 +1,4 @@
-//! Probes and hooks. They are inline unless the user supplies a script, and then all come from
+//! The probes. They are inline unless the user supplies a script, and then all come from
 //! ConfigMaps, as with the Go operator.
 
 use dragonfly_api::{DragonflySpec, Metadata};
@@ -8,12 +8,6 @@ use super::{Blueprint, Desired, Kind, metadata};
 
 const READY_SCRIPT: &str = include_str!("scripts/ready.sh");
 const ALIVE_SCRIPT: &str = include_str!("scripts/alive.sh");
-const POST_START_SCRIPT: &str =
-    concat!(include_str!("scripts/door.sh"), include_str!("scripts/self-fence.sh"));
-const PRE_STOP_SCRIPT: &str =
-    concat!(include_str!("scripts/door.sh"), include_str!("scripts/pre-stop.sh"));
-/// In seconds. With no operator, every deletion of a master takes this long.
-const LONGEST_HOLD: i64 = 60;
 
 /// In seconds: initial delay, period and timeout; then the number of failures allowed.
 type Timing = [u32; 4];
@@ -103,18 +97,6 @@ pub(super) fn probes(spec: &DragonflySpec) -> [Value; 3] {
         let [delay, period, timeout, failures] = if probe.custom.is_some() { probe.custom_timing } else { probe.timing };
         json!({"exec": exec, "initialDelaySeconds": delay, "periodSeconds": period, "timeoutSeconds": timeout, "failureThreshold": failures})
     })
-}
-
-/// A pod ends as soon as it has saved, so a long period costs nothing.
-pub(super) fn grace_period(spec: &DragonflySpec) -> i64 {
-    spec.termination_grace_period_seconds.unwrap_or(if spec.snapshot.is_some() { 600 } else { 30 })
-}
-
-pub(super) fn lifecycle(spec: &DragonflySpec) -> Value {
-    // The final snapshot needs the rest.
-    let hold = (grace_period(spec) / 3).min(LONGEST_HOLD).to_string();
-    let pre_stop = json!({"command": ["/bin/sh", "-c", PRE_STOP_SCRIPT, "pre-stop", hold]});
-    json!({"postStart": {"exec": inline(POST_START_SCRIPT)}, "preStop": {"exec": pre_stop}})
 }
 
 fn inline(script: &str) -> Value {

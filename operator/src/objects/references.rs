@@ -54,6 +54,12 @@ pub fn of(spec: &DragonflySpec) -> Vec<Reference> {
     for probe in probes::all(spec).iter().filter(|probe| generated(&probe.volume())) {
         all.extend(probe.custom.map(|name| new(probe.field, Store::ConfigMap, name, &probe.key())));
     }
+    let login = spec.replica_of.iter().flat_map(|source| &source.password_from_secret);
+    all.extend(
+        login.map(|key| {
+            new("spec.replicaOf.passwordFromSecret", Store::Secret, &key.name, &key.key)
+        }),
+    );
     if replaces_container(spec) {
         return all;
     }

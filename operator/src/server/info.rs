@@ -13,6 +13,9 @@ pub struct Version(pub u32, pub u32, pub u32);
 /// (1.11), `CLIENT KILL` (1.14) and the guard against a restarted master (1.20) came before it.
 pub const OLDEST_VERSION: Version = Version(1, 22, 0);
 
+/// Before this release, a server that cannot list its snapshots starts empty.
+pub const ENDS_ON_FAILED_LOAD: Version = Version(1, 29, 0);
+
 impl fmt::Display for Version {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "v{}.{}.{}", self.0, self.1, self.2)
@@ -26,7 +29,7 @@ impl<'a> Info<'a> {
         Self(text.lines().filter_map(|line| line.trim_end().split_once(':')).collect())
     }
 
-    fn get(&self, field: &str) -> Option<&'a str> {
+    pub(super) fn get(&self, field: &str) -> Option<&'a str> {
         self.0.iter().find(|(name, _)| *name == field).map(|(_, value)| *value)
     }
 

@@ -3,11 +3,13 @@
 mod clients;
 mod heartbeat;
 mod info;
+mod saving;
 mod session;
 
 pub use heartbeat::{Contact, Heartbeat};
-pub use info::{OLDEST_VERSION, Version};
-pub use session::{Door, Error, Session};
+pub use info::{ENDS_ON_FAILED_LOAD, OLDEST_VERSION, Version};
+pub use saving::Saves;
+pub use session::{Door, Error, Login, Session};
 
 pub const CLIENT_PORT: u16 = 6379;
 pub const ADMIN_PORT: u16 = 9999;

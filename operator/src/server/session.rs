@@ -8,16 +8,18 @@ use std::time::Duration;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, FromRedisValue, RedisConnectionInfo, RedisError, Value};
 use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::clients::{self, Client, FOLLOW_NAME};
 use super::info::Info;
+use super::saving::{FileName, HOLD, Saves};
 use super::{ADMIN_PORT, CLIENT_NAME, OLDEST_VERSION, Version};
 use crate::election::{Role, Server};
 
 const DEADLINE: Duration = Duration::from_secs(2);
 /// A `REPLICAOF` that finds no host takes 20 s to fail.
 const FOLLOW_DEADLINE: Duration = Duration::from_secs(25);
+const SAVE_DEADLINE: Duration = Duration::from_secs(3600);
 /// Writes are paused meanwhile.
 const CATCH_UP_DEADLINE: Duration = Duration::from_secs(1);
 /// Before this release, `INFO` hides a replica's offset whenever its link is down.
@@ -33,6 +35,8 @@ pub enum Error {
     TimedOut,
     #[error("the reply has no readable {0}")]
     Unreadable(&'static str),
+    #[error("the server does not take {0}")]
+    Rejected(&'static str),
     #[error("the successor did not reach the master's offset within {CATCH_UP_DEADLINE:?}")]
     Lagging,
     #[error(transparent)]
@@ -56,9 +60,19 @@ pub struct Door {
     pub partial_sync: bool,
 }
 
+/// How a replica logs in to its master. Empty text means none.
+#[derive(Clone, Default)]
+pub struct Login {
+    pub username: String,
+    pub password: String,
+}
+
 #[derive(Clone)]
 pub struct Session {
     connection: MultiplexedConnection,
+    ip: IpAddr,
+    /// When the process started, to a second.
+    pub started: Option<Instant>,
     pub version: Option<Version>,
     /// In a cluster mode, applications can be on the admin port: a replica names it to them.
     clustered: bool,
@@ -78,11 +92,14 @@ impl Session {
         let (connection, driver) =
             MultiplexedConnection::new_with_config(&settings, stream, config).await?;
         tokio::spawn(driver);
-        let session = Self { connection, version: None, clustered: false };
+        let session = Self { connection, ip, started: None, version: None, clustered: false };
         session.run(&["CLIENT", "SETNAME", CLIENT_NAME]).await?;
         let text: String = session.ask(&["INFO", "server"]).await?;
         let info = Info::parse(&text);
-        Ok(Self { version: info.version(), clustered: info.is_clustered(), ..session })
+        let uptime = info.get("uptime_in_seconds").and_then(|seconds| seconds.parse().ok());
+        let started =
+            uptime.and_then(|seconds| Instant::now().checked_sub(Duration::from_secs(seconds)));
+        Ok(Self { started, version: info.version(), clustered: info.is_clustered(), ..session })
     }
 
     async fn ask_within<T: FromRedisValue>(
@@ -109,7 +126,7 @@ impl Session {
         self.clustered && client.is_stranger_on_admin_port()
     }
 
-    pub async fn read(&self) -> Result<Server, Error> {
+    pub async fn read(&self) -> Result<(Server, Saves), Error> {
         let predates = |release| self.version.is_some_and(|version| version < release);
         // Old servers take one section at a time. The keys come after `loading`, so that a load
         // which ends in between does not pass for a small, complete copy.
@@ -117,15 +134,16 @@ impl Session {
         for section in ["persistence", "replication", "keyspace"] {
             batch.cmd("INFO").arg(section);
         }
-        for setting in ["maxclients", "snapshot_cron"] {
+        for setting in ["maxclients", "snapshot_cron", "dbfilename"] {
             batch.cmd("CONFIG").arg("GET").arg(setting);
         }
         // One round trip: after a crash the node is busy, and each costs a wait for the CPU.
         let replies = timeout(DEADLINE, batch.query_async(&mut self.connection.clone())).await;
-        let (persistence, replication, keyspace, max_clients, cron): (
+        let (persistence, replication, keyspace, max_clients, cron, file_name): (
             String,
             String,
             String,
+            Vec<String>,
             Vec<String>,
             Vec<String>,
         ) = replies.map_err(|_| Error::TimedOut)??;
@@ -149,7 +167,12 @@ impl Session {
         let serving = open && matches!(role, Role::Master { .. });
         let list = if serving { String::new() } else { self.ask(&["CLIENT", "LIST"]).await? };
         let keys = info.count("keys")?;
-        Ok(Server {
+        let file_name = file_name.get(1).and_then(|setting| FileName::parse(setting));
+        let source = info.get("master_host").zip(info.get("master_port"));
+        let server = Server {
+            may_save: file_name.as_ref().map(|name| !name.is_held),
+            saved_at: file_name.and_then(|name| name.loaded).filter(|_| source.is_none()),
+            source: source.map(|(host, port)| format!("{host}:{port}")),
             replid: info.require("master_replid")?.into(),
             role,
             offset,
@@ -163,7 +186,8 @@ impl Session {
             pending_follow: clients::parse(&list)
                 .filter_map(|client| client.pending_follow())
                 .max(),
-        })
+        };
+        Ok((server, Saves::read(&info)))
     }
 
     async fn master_offset(&self) -> Result<u64, Error> {
@@ -222,12 +246,57 @@ impl Session {
     }
 
     pub async fn promote(&self) -> Result<(), Error> {
-        self.run(&["REPLICAOF", "NO", "ONE"]).await
+        self.run(&["REPLICAOF", "NO", "ONE"]).await?;
+        self.set_login(&Login::default()).await
     }
 
-    pub async fn prepare_to_follow(&self) -> Result<(), Error> {
+    async fn set_login(&self, login: &Login) -> Result<(), Error> {
+        // Old servers do not know the first, and it is rarely needed.
+        let named = self.run(&["CONFIG", "SET", "masteruser", &login.username]).await;
+        let set = self.run(&["CONFIG", "SET", "masterauth", &login.password]).await;
+        if login.password.is_empty() && login.username.is_empty() {
+            return Ok(());
+        }
+        // The server's refusal could quote the value.
+        set.and(if login.username.is_empty() { Ok(()) } else { named })
+            .map_err(|_| Error::Rejected("the master's login"))
+    }
+
+    pub async fn allow_saving(&self, allowed: bool) -> Result<(), Error> {
+        let setting: Vec<String> = self.ask(&["CONFIG", "GET", "dbfilename"]).await?;
+        match setting.get(1).and_then(|setting| FileName::parse(setting)) {
+            Some(name) if name.is_held == allowed => {
+                let hold = if allowed { "" } else { HOLD };
+                self.run(&["CONFIG", "SET", "dbfilename", &format!("{}{hold}", name.own)]).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// On a connection of its own. A process that has restarted meanwhile is held, and refuses.
+    pub async fn save(&self) -> Result<(), Error> {
+        let own = Self::open(self.ip).await?;
+        loop {
+            match own.ask_within::<Value>(SAVE_DEADLINE, &["SAVE"]).await {
+                // That one began before the request.
+                Err(error) if error.to_string().contains("SAVING") => sleep(DEADLINE).await,
+                outcome => return outcome.map(drop),
+            }
+        }
+    }
+
+    /// `keeps_snapshots` has its saves held, since a full sync may be cut short.
+    pub async fn prepare_to_follow(
+        &self,
+        login: &Login,
+        keeps_snapshots: bool,
+    ) -> Result<(), Error> {
         self.run(&["CLIENT", "SETNAME", FOLLOW_NAME]).await?;
         self.fence().await?;
+        if keeps_snapshots {
+            self.allow_saving(false).await?;
+        }
+        self.set_login(login).await?;
         // A sibling that is ahead of the new master would get a partial sync, and diverge silently.
         self.run(&["CONFIG", "SET", "replica_partial_sync", "false"]).await?;
         // Demoting a master empties the replicas that are still attached to it.
@@ -238,8 +307,8 @@ impl Session {
         Ok(())
     }
 
-    pub async fn follow(&self, master: IpAddr) -> Result<(), Error> {
-        let words = ["REPLICAOF", &master.to_string(), &ADMIN_PORT.to_string()];
+    pub async fn follow(&self, host: &str, port: i32) -> Result<(), Error> {
+        let words = ["REPLICAOF", host, &port.to_string()];
         let outcome = self.ask_within::<Value>(FOLLOW_DEADLINE, &words).await;
         if !matches!(outcome, Err(Error::TimedOut)) {
             self.run(&["CLIENT", "SETNAME", CLIENT_NAME]).await?;

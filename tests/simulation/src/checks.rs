@@ -383,6 +383,12 @@ impl World {
             "Never emptier: the master lost keys while it served".into()
         })?;
         self.check_carried_out()?;
+        let is_held = |(ordinal, process): (usize, &Process)| {
+            !process.may_save && self.api.claims.contains_key(&(ordinal as u32))
+        };
+        self.require(!self.processes().any(is_held), || {
+            "Never emptier: a synced pod cannot save".into()
+        })?;
         for other in 0..self.api.size {
             let label = if other == ordinal { Label::Master } else { Label::Replica };
             let is_marked = self.api.pods[other].as_ref().is_some_and(|pod| {

@@ -56,6 +56,9 @@ pub struct Process {
     pub clients: bool,
     pub frozen: bool,
     pub partial_sync: bool,
+    pub may_save: bool,
+    /// When the snapshot that it loaded was begun, in seconds.
+    pub saved_at: Option<u64>,
     pub upstream: Option<Upstream>,
     /// A `REPLICAOF` that waits for its target, and since when.
     pub pending_follow: Option<(Ip, Time)>,
@@ -78,6 +81,8 @@ impl Process {
             clients: false,
             frozen: false,
             partial_sync: true,
+            may_save: false,
+            saved_at: None,
             upstream: None,
             pending_follow: None,
             journals: false,
@@ -228,6 +233,9 @@ impl Process {
             open: self.open,
             has_clients: self.clients && !(self.open && self.is_master()),
             saves_on_schedule: false,
+            may_save: Some(self.may_save),
+            saved_at: self.saved_at.filter(|_| self.is_master() && !self.may_save),
+            source: None,
             pending_follow: self
                 .pending_follow
                 .map(|(_, since)| Duration::from_millis(now - since)),

@@ -188,7 +188,14 @@ impl World {
         let Record { epoch, passed_over, master, .. } = &self.api.record;
         let overruled =
             master.as_ref().filter(|_| !passed_over.is_empty()).map(|master| master.name.clone());
-        let epoch = self.api.service.iter().map(|route| route.record.epoch).fold(*epoch, i64::max);
+        let epoch = self
+            .api
+            .service
+            .iter()
+            .map(|route| &route.record)
+            .chain(self.api.claims.values())
+            .map(|copy| copy.epoch)
+            .fold(*epoch, i64::max);
         let choice = fragment.or(overruled).map(|pod| format!("{pod}@{epoch}"));
         if choice.is_some() && choice != self.api.elect {
             self.tell(|_| format!("a person chooses {choice:?}"));

@@ -1,5 +1,7 @@
 //! A model of the API server's objects, the StatefulSet controller, kubelet and the pods' scripts.
 
+use std::collections::BTreeMap;
+
 use dragonfly_api::{PodId, Record};
 
 use crate::Time;
@@ -23,7 +25,7 @@ const SELF_FENCE_LAG: Time = 4_000;
 pub struct Slot {
     pub pod: Option<Pod>,
     pub disk: Keys,
-    pub has_claim: bool,
+    pub saved_at: Option<u64>,
     /// Kubelet alone is cut off from the API server.
     pub kubelet_cut: bool,
     pub last_fed: Time,
@@ -81,6 +83,7 @@ pub struct Api {
     pub size: usize,
     pub size_version: u64,
     pub budget_closed: bool,
+    pub claims: BTreeMap<u32, Record>,
     pub pods: [Option<PodObject>; MOST_PODS],
     pub record: Record,
     pub record_version: u64,
@@ -115,10 +118,12 @@ impl World {
 
     pub fn save(&mut self, ordinal: usize) {
         let has_claim = self.slots[ordinal].pod.as_ref().is_some_and(|pod| pod.template.has_claim);
-        if let Some(process) =
-            self.process(ordinal).filter(|process| has_claim && !process.frozen && !process.loading)
+        if let Some(process) = self
+            .process(ordinal)
+            .filter(|process| has_claim && process.may_save && !process.frozen && !process.loading)
         {
-            self.slots[ordinal].disk = process.keys;
+            (self.slots[ordinal].disk, self.slots[ordinal].saved_at) =
+                (process.keys, Some(self.now / 1000));
         }
     }
 
@@ -155,7 +160,7 @@ impl World {
             let (replid, load) = (self.next_id(), [0, 500, 8000][self.dice.usize(..3)]);
             self.truth.note_start(replid);
             let mut process = Process::start(replid, disk);
-            process.loading = disk != 0;
+            (process.loading, process.saved_at) = (disk != 0, self.slots[ordinal].saved_at);
             self.slots[ordinal].pod.iter_mut().for_each(|pod| {
                 (pod.process, pod.due, pod.last_awake) = (Some(process.clone()), now + load, now)
             });
@@ -193,7 +198,7 @@ impl World {
         if let Some(process) =
             pod.process.as_mut().filter(|process| is_alone && process.open && !process.frozen)
         {
-            (process.open, process.clients) = (false, false);
+            (process.open, process.clients, process.may_save) = (false, false, false);
             self.tell(|_| format!("df-{ordinal} fences itself"));
         }
     }
@@ -219,7 +224,7 @@ impl World {
                 .for_each(|process| (process.open, process.clients) = (false, false));
         }
         if now > deleted + if holds { PRE_STOP } else { 100 } {
-            if !abruptly {
+            if !abruptly && self.process(ordinal).is_some_and(Process::is_whole) {
                 self.save(ordinal);
             }
             self.tell(|_| format!("df-{ordinal} is gone"));
@@ -237,7 +242,9 @@ impl World {
         let ip = if self.dice.bool() { self.truth.freed.pop() } else { None }.unwrap_or(uid as Ip);
         let due = now + self.dice.u64(..3000);
         let template = self.api.spec.template;
-        self.slots[ordinal].has_claim |= template.has_claim;
+        if template.has_claim {
+            self.api.claims.entry(ordinal as u32).or_default();
+        }
         self.slots[ordinal].pod = Some(Pod {
             uid,
             ip,

@@ -162,7 +162,8 @@ impl World {
                 has_door: true,
                 storage: if object.template.has_claim { Storage::Own } else { Storage::None },
                 outdated: object.template != view.spec.template,
-                gains_claim: view.spec.template.has_claim && !object.template.has_claim,
+                hides_failed_load: false,
+                changes_storage: view.spec.template.has_claim && !object.template.has_claim,
                 restoring: false,
                 zone: Some(zone(ordinal as usize).to_string()),
                 marks: object.marks.clone(),
@@ -174,11 +175,7 @@ impl World {
             wanted: view.spec.replicas as u32,
             size: view.size as u32,
             applied: true,
-            claims: (0..)
-                .zip(&self.slots)
-                .filter(|(_, slot)| slot.has_claim)
-                .map(|(ordinal, _)| ordinal)
-                .collect(),
+            claims: view.claims.clone(),
             switchover: view.spec.switchover.clone(),
             rollout: view.spec.rollout.clone(),
             paused: view.spec.paused,
@@ -276,7 +273,9 @@ impl World {
     fn take(&mut self, index: usize, pass: &mut Pass, step: &Step) -> Result<bool, Violation> {
         let (node, now) = (self.operators[index].node, self.now);
         let pod = match step {
-            Step::Fence(pod) | Step::Open(pod) | Step::Promote(pod) | Step::Schedule(pod, _) => pod,
+            Step::Fence(pod) | Step::Open(pod) | Step::Promote(pod) | Step::AllowSaving(pod, _) => {
+                pod
+            }
             Step::Follow { replica: pod, .. } | Step::CatchUp { successor: pod, .. } => pod,
             _ => {
                 let written = self.linked(node, API) && self.write(pass, step);
@@ -334,6 +333,7 @@ impl World {
         let Some(process) = self.process_mut(target) else { return };
         (process.open, process.clients) = (false, false);
         process.partial_sync = false;
+        process.may_save = false;
     }
 
     fn command(&mut self, target: usize, step: &Step) -> Result<(), Violation> {
@@ -341,6 +341,9 @@ impl World {
         match step {
             Step::Fence(_) => (process.open, process.clients) = (false, false),
             Step::Open(_) => (process.open, process.partial_sync) = (true, true),
+            Step::AllowSaving(_, allowed) => {
+                (process.may_save, process.saved_at) = (*allowed, None)
+            }
             Step::Promote(_) => {
                 let before = process.clone();
                 process.promote();
@@ -386,6 +389,7 @@ impl World {
             Step::Resize(size) if api.size_version == pass.view.size_version => {
                 (api.size, api.size_version) = (*size as usize, api.size_version + 1)
             }
+            Step::Stamp(ordinal, record) => drop(api.claims.insert(*ordinal, record.clone())),
             Step::CloseBudget(closed) => api.budget_closed = *closed,
             Step::Mark(pod, _) | Step::Evict(pod, _) | Step::Replace(pod) => {
                 let Some(object) =
@@ -452,6 +456,9 @@ fn brief(step: &Step) -> String {
         Step::Follow { replica, master } => format!("point {} at {}", replica.name, master.name),
         Step::Evict(pod, why) => format!("evict {} ({why:?})", pod.name),
         Step::Replace(pod) => format!("replace {}", pod.name),
+        Step::AllowSaving(pod, allowed) => format!("let {} save: {allowed}", pod.name),
+        Step::Stamp(ordinal, _) => format!("stamp the claim of df-{ordinal}"),
+        Step::FollowOutside(pod) => format!("point {} at the outside master", pod.name),
         Step::Resize(size) => format!("resize to {size}"),
         Step::CloseBudget(closed) => format!("close the budget: {closed}"),
         Step::Schedule(pod, saves) => format!("schedule {} {saves}", pod.name),

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::connection::Client;
 use crate::resp::{array, bulk, simple};
-use crate::{Server, replication};
+use crate::{Server, replication, snapshots};
 
 /// `None` leaves the command to Valkey.
 pub async fn answer(server: &Arc<Server>, id: u64, words: &[String]) -> Result<Option<Vec<u8>>> {
@@ -15,6 +15,7 @@ pub async fn answer(server: &Arc<Server>, id: u64, words: &[String]) -> Result<O
     let last = words.last().cloned().unwrap_or_default();
     Ok(Some(match lower[..] {
         ["info", ref sections @ ..] => bulk(info(server, sections).await?),
+        ["save"] => snapshots::save(server).await?,
         ["role"] => replication::role(server).await?,
         ["replicaof" | "slaveof", "no", "one"] => replication::promote(server).await?,
         ["replicaof" | "slaveof", host, port] => replication::follow(server, host, port).await?,
@@ -60,10 +61,16 @@ async fn info(server: &Server, sections: &[&str]) -> Result<String> {
                 // Lets a test see what the operator makes of an old server.
                 let version = std::env::var("STAND_IN_VERSION").unwrap_or("v1.39.0".into());
                 format!(
-                    "# Server\r\nredis_version:7.4.0\r\ndragonfly_version:df-{version}\r\nexecutable:stand-in\r\n"
+                    "# Server\r\nredis_version:7.4.0\r\ndragonfly_version:df-{version}\r\nexecutable:stand-in\r\nuptime_in_seconds:{}\r\n",
+                    server.started.elapsed().as_secs()
                 )
             }
             "replication" => replication::info(server).await?,
+            "persistence" => {
+                let loading =
+                    server.valkey.info(section).await?.remove("loading").unwrap_or_default();
+                format!("# Persistence\r\nloading:{loading}\r\n{}", server.state().saves)
+            }
             _ => {
                 let reply = String::from_utf8(server.valkey.ask(&["INFO", section]).await?)?;
                 reply.split_once("\r\n").map_or("", |(_, body)| body).into()

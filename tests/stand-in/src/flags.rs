@@ -1,7 +1,6 @@
 //! Dragonfly's flags: `DFLY_` variables, then arguments.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
@@ -43,17 +42,5 @@ impl Flags {
 
     pub fn password(&self) -> Option<&str> {
         self.get("requirepass").filter(|password| !password.is_empty())
-    }
-
-    /// The folder and the file's name, if snapshots are kept.
-    pub fn snapshot(&self) -> Option<(PathBuf, String)> {
-        let dir = self.get("dir").filter(|dir| !dir.contains("://"))?;
-        let name = self
-            .get("dbfilename")
-            .unwrap_or("dump")
-            .split('{')
-            .next()
-            .filter(|name| !name.is_empty())?;
-        Some((dir.into(), format!("{name}.rdb")))
     }
 }

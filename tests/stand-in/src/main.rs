@@ -8,15 +8,19 @@ mod connection;
 mod flags;
 mod replication;
 mod resp;
+mod snapshots;
 mod valkey;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use std::time::Instant;
+
 use anyhow::{Context, Result, bail};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
 
 use connection::Client;
 use flags::Flags;
@@ -28,6 +32,7 @@ struct Server {
     valkey: Valkey,
     /// Drawn once for the process, unlike Valkey's.
     replid: String,
+    started: Instant,
     state: Mutex<State>,
 }
 
@@ -39,6 +44,7 @@ struct State {
     upstream: Option<Upstream>,
     /// Whether it has had a replica, or been one. Until then its offset is 0.
     journals: bool,
+    saves: snapshots::Saves,
 }
 
 impl Server {
@@ -53,40 +59,45 @@ async fn main() -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let (valkey, mut process) = Valkey::start(&flags).await?;
     let replid = valkey.info("server").await?.remove("run_id").context("Valkey has no run_id")?;
-    let live = [("maxclients", "64000"), ("snapshot_cron", ""), ("replica_partial_sync", "true")];
+    let live = [
+        ("maxclients", "64000"),
+        ("snapshot_cron", ""),
+        ("replica_partial_sync", "true"),
+        ("dir", ""),
+        ("dbfilename", snapshots::DEFAULT_NAME),
+        ("masterauth", ""),
+        ("masteruser", ""),
+    ];
     let settings =
         live.map(|(name, default)| (name.into(), flags.get(name).unwrap_or(default).into())).into();
     let server = Arc::new(Server {
         flags,
         valkey,
         replid,
+        started: Instant::now(),
         state: Mutex::new(State { settings, ..State::default() }),
     });
 
     let host: IpAddr = server.flags.get("bind").unwrap_or("0.0.0.0").parse()?;
+    let mut ports = JoinSet::new();
     for (port, admin) in
         [(Some(server.flags.port()), false), (server.flags.get("admin_port"), true)]
     {
         let Some(port) = port else { continue };
         let listener = TcpListener::bind(SocketAddr::new(host, port.parse()?)).await?;
         let tls = if admin { None } else { connection::tls(&server.flags)? };
-        tokio::spawn(connection::accept(server.clone(), listener, admin, tls));
+        ports.spawn(connection::accept(server.clone(), listener, admin, tls));
     }
     eprintln!("the Dragonfly stand-in is listening");
     tokio::select! {
-        status = process.wait() => bail!("Valkey ended: {status:?}"),
+        status = process.wait() => bail!("Rdb load failed, or Valkey ended: {status:?}"),
         _ = terminate.recv() => {}
     }
+    ports.shutdown().await;
+    server.state().clients.values().for_each(|client| client.task.abort());
+    snapshots::save(&server).await?;
     // It ends without a reply.
-    server
-        .valkey
-        .ask(&[
-            "SHUTDOWN",
-            if server.flags.snapshot().is_some() { "SAVE" } else { "NOSAVE" },
-            "NOW",
-        ])
-        .await
-        .ok();
+    server.valkey.ask(&["SHUTDOWN", "NOSAVE", "NOW"]).await.ok();
     process.wait().await?;
     Ok(())
 }

@@ -33,7 +33,9 @@ impl Drop for Upstream {
     }
 }
 
+/// Gives a connection that is ready for Valkey's own handshake, and the master's id.
 async fn greet(
+    server: &Server,
     host: &str,
     port: u16,
     patience: Duration,
@@ -41,10 +43,20 @@ async fn greet(
     let stream = timeout(patience, TcpStream::connect((host, port))).await??;
     stream.set_nodelay(true)?;
     let mut master = BufReader::new(stream);
+    let login = ["masteruser", "masterauth"].map(|name| server.state().settings[name].clone());
+    if !login[1].is_empty() {
+        let words = ["AUTH", &login[0], &login[1]].into_iter().filter(|word| !word.is_empty());
+        master.write_all(&array(&words.collect::<Vec<_>>())).await?;
+        ensure!(resp::read_reply(&mut master).await? == b"+OK\r\n", "it refuses the login");
+    }
     master.write_all(b"PING\r\nINFO replication\r\n").await?;
     ensure!(resp::read_reply(&mut master).await? == b"+PONG\r\n", "it is loading");
     let mut info = valkey::fields(&resp::read_reply(&mut master).await?);
     ensure!(get(&info, "role") == "master", "it is a replica");
+    // Valkey has this field, and needs no asking.
+    if !info.contains_key("master_repl_offset") {
+        master.write_all(&array(&[LINK])).await?;
+    }
     Ok((master, info.remove("master_replid").context("it has no id")?))
 }
 
@@ -57,7 +69,7 @@ pub async fn follow(server: &Arc<Server>, host: &str, port: &str) -> Result<Vec<
     {
         return Ok(simple("-LOADING Dragonfly is loading the dataset in memory"));
     }
-    let greeted = greet(host, port, Duration::from_secs(20)).await.ok();
+    let greeted = greet(server, host, port, Duration::from_secs(20)).await.ok();
     let Some((_, replid)) = greeted.filter(|(_, replid)| *replid != server.replid) else {
         return Ok(simple("-ERR replication cancelled"));
     };
@@ -82,7 +94,7 @@ async fn relay(server: Arc<Server>, listener: TcpListener, host: String, port: u
     loop {
         let (mut own, _) = listener.accept().await?;
         own.set_nodelay(true)?;
-        if let Ok((mut master, replid)) = greet(&host, port, Duration::from_secs(1)).await {
+        if let Ok((master, replid)) = greet(&server, &host, port, Duration::from_secs(1)).await {
             if let Some(upstream) = &mut server.state().upstream {
                 if upstream.replid != replid
                     && server.flags.is_on("break_replication_on_master_restart")
@@ -93,7 +105,6 @@ async fn relay(server: Arc<Server>, listener: TcpListener, host: String, port: u
                 upstream.replid = replid;
             }
             set_linked(true);
-            master.write_all(&array(&[LINK])).await.ok();
             let (mut from_own, mut to_own) = own.split();
             let (mut from_master, mut to_master) = tokio::io::split(master);
             tokio::select! {

@@ -10,7 +10,7 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 
 use crate::flags::Flags;
-use crate::resp;
+use crate::{resp, snapshots};
 
 pub type Fields = BTreeMap<String, String>;
 
@@ -28,6 +28,8 @@ const SETTINGS: [(&str, &str); 8] = [
 
 pub struct Valkey {
     socket: PathBuf,
+    /// Where it saves.
+    pub file: PathBuf,
 }
 
 impl Valkey {
@@ -36,24 +38,26 @@ impl Valkey {
         let scratch = PathBuf::from(format!("/dev/shm/stand-in-{}", flags.port()));
         std::fs::remove_dir_all(&scratch).ok();
         std::fs::create_dir_all(&scratch)?;
-        let (dir, file) = flags.snapshot().unwrap_or((scratch.clone(), "none.rdb".into()));
-        std::fs::create_dir_all(&dir)?;
+        let file = scratch.join("data.rdb");
+        if let Some(snapshot) = snapshots::newest(flags) {
+            std::fs::copy(snapshot, &file)?;
+        }
         let socket = scratch.join("valkey.sock");
         let mut command = Command::new("valkey-server");
         command
             .arg("--unixsocket")
             .arg(&socket)
             .arg("--dir")
-            .arg(dir)
-            .args(["--dbfilename", &file]);
+            .arg(&scratch)
+            .args(["--dbfilename", "data.rdb"]);
         command.args(["--replica-announce-port", flags.port()]);
         for (name, value) in SETTINGS {
             command.args([&format!("--{name}"), value]);
         }
         let mut process = command.kill_on_drop(true).spawn()?;
-        let valkey = Self { socket };
+        let valkey = Self { socket, file };
         while valkey.connect().await.is_err() {
-            ensure!(process.try_wait()?.is_none(), "Valkey did not start");
+            ensure!(process.try_wait()?.is_none(), "Rdb load failed, or Valkey did not start");
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
         Ok((valkey, process))

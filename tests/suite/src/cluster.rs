@@ -10,7 +10,7 @@ use kube::api::{
 };
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
 use crate::server::Connection;
 use crate::{eventually, repository};
@@ -18,6 +18,8 @@ use crate::{eventually, repository};
 pub const OPERATOR_NAMESPACE: &str = "dragonfly-system";
 pub const SMALL_SERVER: &str =
     "--admin_port=9999 --admin_nopass --proactor_threads=1 --maxmemory=300mb";
+/// The lab's control machine, where the tests run.
+pub const OWN_ADDRESS: &str = "10.77.0.1";
 pub const LEASE: &str = "31079dea.dragonflydb.io";
 
 /// Runs a program to its end, and gives its output.
@@ -40,6 +42,13 @@ pub async fn run(program: &str, args: &[&str], input: &str) -> Result<String> {
         String::from_utf8_lossy(&output.stderr)
     );
     Ok(String::from_utf8(output.stdout)?)
+}
+
+/// Starts a program that ends when the handle is dropped.
+pub fn spawn(program: &str, args: &[&str], env: &[(&str, &str)]) -> Result<Child> {
+    let mut command = Command::new(program);
+    command.args(args).envs(env.iter().copied()).stdout(Stdio::null()).stderr(Stdio::null());
+    Ok(command.kill_on_drop(true).spawn()?)
 }
 
 fn words(line: &str) -> Vec<&str> {
@@ -78,6 +87,9 @@ impl Namespace {
             std::env::var_os("KUBECONFIG").map(PathBuf::from) == Some(lab_state("pki/admin.conf")?),
             "this runs in the lab: use ./dev"
         );
+        let mut config = kube::Config::from_custom_kubeconfig(config, &Default::default()).await?;
+        // Or a refused eviction would be tried until it passes.
+        config.default_retry = false;
         Ok(Self { name: name.into(), client: config.try_into()? })
     }
 
@@ -96,6 +108,10 @@ impl Namespace {
         })
         .await?;
         Ok(namespace)
+    }
+
+    pub async fn remove(&self) -> Result<()> {
+        self.kubectl(&format!("delete namespace {} --wait=false", self.name)).await.map(drop)
     }
 
     /// `line` is split at spaces.
@@ -135,6 +151,15 @@ impl Namespace {
         Ok(())
     }
 
+    /// Says whether it was created, rather than there already.
+    pub async fn create_now(&self, object: &Value) -> Result<bool> {
+        let api = self.api(&text(&object["kind"])).0;
+        match api.create(&PostParams::default(), &serde_json::from_value(object.clone())?).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
+            created => Ok(created.map(|_| true)?),
+        }
+    }
+
     /// Starts a server with no operator, which stays dead if it is killed. Gives its address.
     pub async fn bare_server(&self, name: &str, node: &str, command: &str) -> Result<String> {
         let container = json!({"name": "dragonfly", "image": "docker.dragonflydb.io/dragonflydb/dragonfly:v1.39.0", "args": words(command)});
@@ -155,6 +180,7 @@ impl Namespace {
             "PodDisruptionBudget" => ("policy", "v1"),
             "NetworkPolicy" => ("networking.k8s.io", "v1"),
             "EndpointSlice" => ("discovery.k8s.io", "v1"),
+            "Backup" | "Restore" => ("velero.io", "v1"),
             "Lease" => ("coordination.k8s.io", "v1"),
             _ => ("", "v1"),
         };

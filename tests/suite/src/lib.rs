@@ -3,7 +3,9 @@
 pub mod cluster;
 pub mod instance;
 pub mod load;
+pub mod s3;
 pub mod server;
+pub mod upstream;
 pub mod velero;
 
 use std::time::Duration;

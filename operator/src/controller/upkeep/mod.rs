@@ -119,7 +119,8 @@ impl<'a> Upkeep<'a> {
         let resource = context.instances.get(key, &key.name);
         let requests = resource.iter().flat_map(|resource| {
             let generation = resource.metadata.generation.map(|number| number.to_string());
-            [generation, resource.annotations().get(keys::RESTART).cloned()]
+            let annotation = |key| resource.annotations().get(key).cloned();
+            [generation, annotation(keys::RESTART), annotation(keys::SNAPSHOT_OWNERS)]
         });
         let owned = Kind::ALL.into_iter().flat_map(|kind| context.owned_by(kind, key));
         let versions = owned.chain(context.claims.of(key)).map(|object| object.resource_version());
@@ -211,6 +212,7 @@ impl<'a> Upkeep<'a> {
                 }
             }
         }
+        gather(self.claim_buckets(snapshot).await, problems)?;
         gather(self.date_adopted_pods(snapshot, spec).await, problems)?;
         if spec.rollout.as_ref().is_some_and(|rollout| rollout.max_unavailable > 1) {
             outcome.zones = self.zones(snapshot).await;

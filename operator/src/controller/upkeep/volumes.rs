@@ -1,15 +1,16 @@
-//! Brings the claims of a running instance into line with its spec.
+//! Brings the claims of a running instance into line with its spec, and notes whose its bucket is.
 
-use dragonfly_api::Problem;
+use dragonfly_api::{Problem, keys};
 use kube::ResourceExt;
-use kube::api::{Patch, PatchParams, PostParams};
+use kube::api::{Api, Patch, PatchParams, PostParams};
 use serde_json::json;
 
 use super::apply::{classify, rejected};
 use super::{Failure, Upkeep};
 use crate::controller::events::Notice;
-use crate::controller::pods;
 use crate::controller::snapshot::Snapshot;
+use crate::controller::storage::{self, Place};
+use crate::controller::{Stored, pods};
 use crate::objects::immutable::{self, CLAIMS, SIZE};
 use crate::objects::{Desired, stranded};
 use crate::request::{PATIENT, within};
@@ -52,6 +53,41 @@ impl Upkeep<'_> {
                 ));
             }
         }
+        Ok(())
+    }
+
+    /// Notes each bucket path that a pod uses as this instance's, unless it is another's already.
+    pub(super) async fn claim_buckets(&self, snapshot: &Snapshot) -> Result<(), Failure> {
+        let (resource, before) = (&snapshot.resource, storage::owners(&snapshot.resource));
+        let places = snapshot
+            .pods
+            .iter()
+            .filter_map(|(_, pod)| storage::place(pod))
+            .chain(snapshot.next_place());
+        let mut owners = before.clone();
+        // Others' are never dropped: the spec may go back to them.
+        owners.retain(|_, owner| *owner != storage::identity(resource));
+        for place in places {
+            if let Place::Bucket(url) = place {
+                owners.entry(url).or_insert_with(|| storage::identity(resource));
+            }
+        }
+        if owners == before || snapshot.stateful_set.is_none() {
+            return Ok(());
+        }
+        self.check_still_wanted().await?;
+        let annotations =
+            json!({keys::SNAPSHOT_OWNERS: (!owners.is_empty()).then(|| json!(owners).to_string())});
+        let patch = Patch::Merge(
+            json!({"metadata": {"resourceVersion": resource.resource_version(), "annotations": annotations}}),
+        );
+        let api = Api::<Stored>::namespaced(self.context.client.clone(), &self.key.namespace);
+        let written =
+            within(PATIENT, api.patch(&self.key.name, &PatchParams::default(), &patch)).await;
+        self.context.instances.written(
+            self.key,
+            written.map_err(|error| classify(format_args!("Dragonfly"), &self.key.name, error))?,
+        );
         Ok(())
     }
 

@@ -1,4 +1,3 @@
-ask() { printf '%s\r\nQUIT\r\n' "$1" | nc -w 2 localhost 9999; }
 fence() {
   ask 'CONFIG SET maxclients 0'
   # Cluster-aware clients can be on the admin port too.

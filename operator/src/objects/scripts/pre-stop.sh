@@ -21,3 +21,8 @@ while now=$(date +%s) && [ "$now" -lt "$deadline" ]; do
   esac
   sleep 0.1
 done
+# What is left of a full sync must not become the newest snapshot.
+case $reply in
+  *role:master* | *slave_repl_offset*) ;;
+  *master_sync_in_progress*) hold "" >/dev/null ;;
+esac

@@ -19,6 +19,8 @@ while sleep 2; do
     pause=$((pause - 1))
   elif is_alone && ! reaches_api && is_alone; then
     fence
+    # Its replicas have the data, and a snapshot of its own would pass for the newest.
+    hold ""
     echo "self-fence: cut off, so no client is served until the operator says so" >/proc/1/fd/2
   fi
 done </dev/null >/dev/null 2>&1 &

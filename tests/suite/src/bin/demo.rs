@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 use dragonfly_suite::cluster::{Namespace, server_in_use};
 use dragonfly_suite::instance::{Instance, signal};
-use dragonfly_suite::velero::Backup;
+use dragonfly_suite::velero::{Backup, Restore};
 use dragonfly_suite::{eventually, repository};
 
 fn took(started: Instant, what: &str) {
@@ -57,7 +57,7 @@ async fn main() -> Result<()> {
     let (backup, copy) = (Backup::take(&shop).await?, Namespace::create("restored").await?);
     let restored = Instance::named(&copy, "cache");
     let started = Instant::now();
-    backup.restore(&copy).await?;
+    backup.restore(&copy, &Restore::default()).await?;
     eventually("the copy takes writes", async || restored.connect().await?.write_keys(0..1).await)
         .await?;
     took(started, "the Service takes writes");

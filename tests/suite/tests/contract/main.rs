@@ -206,6 +206,23 @@ async fn fencing_takes_two_steps_and_spares_replication() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_file_name_with_an_extension_stops_every_save() -> Result<()> {
+    let mut server = Server::plain().await?;
+    let admin = server.admin().await?;
+    admin.write_keys(0..100).await?;
+    admin.run("SAVE").await?;
+    assert!(admin.info("persistence").await?["last_saved_file"].ends_with("/dump-summary.dfs"));
+    admin.run("FLUSHALL").await?;
+    admin.run("CONFIG SET dbfilename dump.held-by-operator").await?;
+    assert!(admin.run("SAVE").await.is_err());
+    assert!(admin.info("persistence").await?["last_error"].contains(".held-by-operator"));
+    signal(&server.process.id().to_string(), "TERM").await?;
+    assert!(server.process.wait()?.success());
+    server.restart().await?;
+    server.admin().await?.check_keys(0..100).await
+}
+
+#[tokio::test]
 async fn sigterm_saves_and_the_next_process_loads() -> Result<()> {
     let mut server = Server::plain().await?;
     server.admin().await?.write_keys(0..100).await?;

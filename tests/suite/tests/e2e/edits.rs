@@ -22,7 +22,7 @@ fn other_values() -> Value {
         "failover": {"hungTimeout": "1m"}, "rollout": {"paused": true, "maxUnavailable": 2}, "terminationGracePeriodSeconds": 99,
         "snapshot": {"persistentVolumeClaimSpec": claim(), "cron": "0 4 * * *"}, "tiering": {"persistentVolumeClaimSpec": claim()},
         "claimRetention": {"whenDeleted": "Delete"}, "serviceSpec": {"name": "front", "type": "NodePort", "labels": {"a": "1"}},
-        "readService": {}, "headlessService": {}, "pdb": {"minAvailable": 1}, "networkPolicyEnabled": false,
+        "replicaOf": {"host": "elsewhere"}, "readService": {}, "headlessService": {}, "pdb": {"minAvailable": 1}, "networkPolicyEnabled": false,
     });
     let more = json!({
         "enableReplicationReadinessGate": true, "customLivenessProbeConfigMap": {"name": "all"},
@@ -131,7 +131,7 @@ async fn every_field_can_be_edited_and_put_back() -> Result<()> {
             fresh.kubectl("delete dragonfly cache --wait=false").await?;
             await_objects(&made, &BTreeMap::new(), "its objects are gone").await?;
         }
-        fresh.kubectl(&format!("delete namespace {} --wait=false", fresh.name)).await.map(drop)
+        fresh.remove().await
     })
     .await
 }

@@ -174,17 +174,21 @@ async fn a_cold_start_waits_for_the_one_pod_that_has_data() -> Result<()> {
         }
         let brake = namespace.volume("df-cache-2").await?.join("brake");
         std::fs::write(&brake, "")?;
-        let hold = ["sh", "-c", "while [ -e /v/brake ]; do sleep 0.2; done"];
-        spec["initContainers"] = json!([{"name": "slow", "image": "lab/busybox:1", "command": hold, "volumeMounts": [{"name": "df", "mountPath": "/v"}]}]);
+        spec["initContainers"] = json!([crate::snapshots::brake("slow")]);
 
         let cache = Instance::create(namespace, "cache", spec).await?;
         eventually("only the slow pod is waited for", async || {
-            ensure!(cache.await_reason("Available", "WaitingForPods").await?.contains("data: cache-2."));
+            ensure!(
+                cache.await_reason("Available", "WaitingForPods").await?.contains("data: cache-2.")
+            );
             Ok(())
         })
         .await?;
         throughout(Duration::from_secs(3), async || {
-            ensure!(cache.endpoints().await?.is_empty() && cache.status().await?.phase.as_deref() == Some("ResourcesCreated"));
+            ensure!(
+                cache.endpoints().await?.is_empty()
+                    && cache.status().await?.phase.as_deref() == Some("ResourcesCreated")
+            );
             Ok(())
         })
         .await?;

@@ -231,10 +231,7 @@ async fn no_key_crosses_when_a_neighbour_gets_the_masters_address() -> Result<()
             (master.ask::<u64>("DBSIZE").await?, theirs.ask::<u64>("DBSIZE").await?),
             (100, 10)
         );
-        neighbours
-            .kubectl(&format!("delete namespace {} --wait=false", neighbours.name))
-            .await
-            .map(drop)
+        neighbours.remove().await
     })
     .await
 }

@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 use dragonfly_suite::cluster::{Namespace, items, lab_state, run};
 use dragonfly_suite::instance::Instance;
 use dragonfly_suite::server::Connection;
-use dragonfly_suite::{eventually, repository};
+use dragonfly_suite::{eventually, repository, s3};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 
 use crate::{scenario, skipped_unless_real};
 
@@ -111,28 +111,6 @@ async fn a_replaced_container_is_managed_and_its_lack_is_named() -> Result<()> {
     .await
 }
 
-/// Answers every request as S3 answers the listing of an empty bucket. The real server lists its
-/// snapshot path at start, and ends if it cannot.
-async fn empty_bucket() -> Result<String> {
-    let listener = TcpListener::bind("10.77.0.1:0").await?;
-    let address = listener.local_addr()?.to_string();
-    let body = "<ListBucketResult><IsTruncated>false</IsTruncated><KeyCount>0</KeyCount></ListBucketResult>";
-    let reply = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-    tokio::spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            let (mut lines, reply) = (BufReader::new(stream).lines(), reply.clone());
-            tokio::spawn(async move {
-                while let Ok(Some(line)) = lines.next_line().await {
-                    if line.is_empty() {
-                        lines.get_mut().write_all(reply.as_bytes()).await.ok();
-                    }
-                }
-            });
-        }
-    });
-    Ok(address)
-}
-
 #[tokio::test]
 async fn an_old_image_with_tls_and_snapshots_in_s3() -> Result<()> {
     scenario("tls-s3", async |namespace| {
@@ -147,15 +125,7 @@ async fn an_old_image_with_tls_and_snapshots_in_s3() -> Result<()> {
             .await?;
         namespace.kubectl("create serviceaccount ledger-snapshots").await?;
         let mut manifest = shape("old-image-tls-s3")?;
-        let args = manifest["spec"]["args"].as_array_mut().unwrap();
-        args.extend([
-            json!(format!("--s3_endpoint={}", empty_bucket().await?)),
-            json!("--s3_use_https=false"),
-        ]);
-        manifest["spec"]["env"] = json!(
-            ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_REGION"]
-                .map(|name| json!({"name": name, "value": "lab"}))
-        );
+        s3::save_to(&mut manifest["spec"], &namespace.name).await?;
         let ledger = deploy(namespace, manifest).await?;
 
         let (ip, ca) = (ledger.cluster_ip().await?, format!("{pki}/ca.crt"));

@@ -1,5 +1,6 @@
 //! End-to-end tests on the lab's cluster, with the operator installed by its chart: `./dev e2e`.
 
+mod adoption;
 mod bad_input;
 mod edits;
 mod election;
@@ -14,14 +15,17 @@ mod partitions;
 mod restore;
 mod rollouts;
 mod scaling;
+mod snapshots;
+mod standby;
 mod volumes;
 
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::Once;
 
 use anyhow::Result;
-use dragonfly_suite::announce;
 use dragonfly_suite::cluster::{Namespace, Operator, lab, runs_real_server, server_in_use};
+use dragonfly_suite::velero::runs_real_velero;
+use dragonfly_suite::{announce, upstream};
 use futures::FutureExt;
 use tokio::sync::RwLock;
 
@@ -57,14 +61,16 @@ async fn in_namespace(
 ) -> Result<()> {
     static ANNOUNCED: Once = Once::new();
     let server = server_in_use()?;
-    ANNOUNCED.call_once(|| announce(format!("end-to-end suite: the server is {server}")));
+    let velero = if runs_real_velero()? { "real" } else { "replayed" };
+    let go_operator = if upstream::program().is_some() { "real" } else { "replayed" };
+    ANNOUNCED.call_once(|| announce(format!("end-to-end suite: the server is {server}, Velero is {velero}, and the Go operator is {go_operator}")));
     let namespace = Namespace::create(name).await?;
     let outcome = AssertUnwindSafe(test(&namespace)).catch_unwind().await;
     if !matches!(outcome, Ok(Ok(()))) {
         explain(&namespace).await;
     }
     put_back().await?;
-    namespace.kubectl(&format!("delete namespace {} --wait=false", namespace.name)).await?;
+    namespace.remove().await?;
     outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }
 

@@ -30,7 +30,7 @@ async fn instances_that_share_labels_or_names_roll_independently() -> Result<()>
             assert_eq!((other.whole().await?, other.uids().await?), before);
             other.await_reason("Protected", "Protected").await?;
         }
-        elsewhere.kubectl(&format!("delete namespace {} --wait=false", elsewhere.name)).await.map(drop)
+        elsewhere.remove().await
     })
     .await
 }

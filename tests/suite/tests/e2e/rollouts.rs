@@ -17,20 +17,22 @@ async fn absences(
     start: impl Future<Output = Result<()>>,
 ) -> Result<BTreeSet<Vec<String>>> {
     let (before, mut seen) = (cache.uids().await?, BTreeSet::new());
+    let mut were_synced: BTreeSet<_> = before.values().cloned().collect();
     start.await?;
     let watch = async {
         loop {
             let pods = cache.pods().await?;
-            let is_there = |name: &String| {
-                pods.iter().map(|pod| &pod["metadata"]).any(|pod| {
-                    let is_synced = pod["labels"]["dragonflydb.io/synced-replica"] == "true"
-                        || pod["labels"]["role"] == "master";
-                    pod["name"] == **name
-                        && pod["deletionTimestamp"].is_null()
-                        && (is_synced || pod["uid"] == before[name])
-                })
-            };
-            seen.insert(before.keys().filter(|name| !is_there(name)).cloned().collect());
+            let mut absent = before.clone();
+            for pod in pods.iter().map(|pod| &pod["metadata"]) {
+                // A later resync, after the handover, is no absence.
+                if pod["labels"]["dragonflydb.io/synced-replica"] == "true" {
+                    were_synced.insert(text(&pod["uid"]));
+                }
+                if pod["deletionTimestamp"].is_null() && were_synced.contains(&text(&pod["uid"])) {
+                    absent.remove(&text(&pod["name"]));
+                }
+            }
+            seen.insert(absent.into_keys().collect());
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     };

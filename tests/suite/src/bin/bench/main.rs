@@ -13,8 +13,8 @@ use std::time::Duration;
 use anyhow::Result;
 use dragonfly_suite::cluster::{Namespace, Operator, runs_real_server, server_in_use};
 use dragonfly_suite::load::{HASTY, Load, Target};
-use dragonfly_suite::repository;
 use dragonfly_suite::server::Connection;
+use dragonfly_suite::{repository, upstream};
 use report::{Row, Run};
 
 /// kube-proxy holds a change back if there was another in the last second.
@@ -60,7 +60,7 @@ async fn main() -> Result<()> {
     let words: Vec<_> = std::env::args().skip(1).collect();
     let count =
         std::env::var("RUNS").map_or(Ok(10), |count| count.parse().map(NonZeroUsize::get))?;
-    let go_operator = std::env::var("UPSTREAM_OPERATOR_BIN").ok().filter(|path| !path.is_empty());
+    let go_operator = upstream::program();
     let operator = Operator::installed().await?;
     println!("The server is {}.", server_in_use()?);
     let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));

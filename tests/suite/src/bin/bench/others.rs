@@ -1,32 +1,17 @@
 //! What the operator is compared with.
 
-use std::process::Stdio;
-
 use anyhow::{Context, Result, ensure};
 use dragonfly_suite::cluster::{
-    Namespace, Operator, SMALL_SERVER, lab_state, runs_real_server, text,
+    Namespace, OWN_ADDRESS, Operator, SMALL_SERVER, lab_state, runs_real_server, spawn, text,
 };
-use dragonfly_suite::eventually;
 use dragonfly_suite::instance::{Instance, signal};
 use dragonfly_suite::load::Target;
 use dragonfly_suite::server::Connection;
+use dragonfly_suite::{eventually, upstream};
 use serde_json::json;
-use tokio::process::{Child, Command};
 
 use crate::measure;
 use crate::report::Run;
-
-/// The lab's control machine, where this program runs.
-const OWN_ADDRESS: &str = "10.77.0.1";
-
-fn spawn(program: &str, args: &[&str]) -> Result<Child> {
-    Ok(Command::new(program)
-        .args(args)
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .kill_on_drop(true)
-        .spawn()?)
-}
 
 /// What Kubernetes alone needs: one server stops serving just as the selector moves to the other.
 pub async fn floor(namespace: &Namespace, count: usize) -> Result<Vec<Run>> {
@@ -85,7 +70,7 @@ pub async fn sentinel(namespace: &Namespace, millis: u32, count: usize) -> Resul
                 &file,
                 format!("port {port}\nbind {OWN_ADDRESS}\nprotected-mode no\n{watch}\n{retry}\n"),
             )?;
-            processes.push(spawn("valkey-server", &[&file, "--sentinel"])?);
+            processes.push(spawn("valkey-server", &[&file, "--sentinel"], &[])?);
             sentinels.push(
                 eventually("Sentinel answers", async || Connection::open(OWN_ADDRESS, port).await)
                     .await?,
@@ -130,10 +115,7 @@ pub async fn go_operator(
     count: usize,
 ) -> Result<Vec<Run>> {
     ours.stop().await?;
-    let mut process = spawn(
-        program,
-        &["--metrics-bind-address=127.0.0.1:18080", "--health-probe-bind-address=127.0.0.1:18081"],
-    )?;
+    let mut process = upstream::start(program, namespace)?;
     let mut instances = Vec::new();
     for number in 0..count {
         instances.push(

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use dragonfly_suite::cluster::Namespace;
 use dragonfly_suite::instance::Instance;
-use dragonfly_suite::velero::Backup;
+use dragonfly_suite::velero::{Backup, Restore};
 use dragonfly_suite::{eventually, repository};
 use futures::future::select_ok;
 use tokio::time::Instant;
@@ -22,6 +22,7 @@ pub async fn table(count: usize) -> Result<String> {
         fresh.push(started.elapsed().as_secs_f64());
 
         let (backup, copy) = (Backup::take(&source).await?, &Instance::named(&target, "cache"));
+        let how = Restore::default();
         let serving = async {
             let answers = |pod| {
                 Box::pin(eventually("a pod answers", async move || {
@@ -34,10 +35,10 @@ pub async fn table(count: usize) -> Result<String> {
                 .await?;
             Ok(answered.elapsed().as_secs_f64())
         };
-        restored.push(tokio::try_join!(backup.restore(&target), serving)?.1);
+        restored.push(tokio::try_join!(backup.restore(&target, &how), serving)?.1);
         for namespace in [source, target] {
             namespace.kubectl("delete dragonflies --all").await?;
-            namespace.kubectl(&format!("delete namespace {} --wait=false", namespace.name)).await?;
+            namespace.remove().await?;
         }
     }
     let mut table =

@@ -12,13 +12,18 @@ spec:
   template:
     metadata: {labels: *labels}
     spec:
+      securityContext: {fsGroup: 999}
       containers:
         - name: dragonfly
           image: docker.dragonflydb.io/dragonflydb/dragonfly:v1.39.0
-          args: [--break_replication_on_master_restart=true, --admin_port=9999, --admin_nopass, --proactor_threads=1, --maxmemory=300mb]
+          args: [--break_replication_on_master_restart=true, --admin_port=9999, --admin_nopass, --proactor_threads=1, --maxmemory=300mb, --dbfilename=dump, --dir=/dragonfly/snapshots]
+          volumeMounts: [{name: df, mountPath: /dragonfly/snapshots}]
           readinessProbe:
             exec: {command: [/bin/sh, /usr/local/bin/healthcheck.sh]}
             periodSeconds: 1
+  volumeClaimTemplates:
+    - metadata: {name: df, labels: *labels}
+      spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
 ---
 apiVersion: v1
 kind: Service

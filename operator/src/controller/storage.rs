@@ -1,0 +1,56 @@
+//! Where a pod's snapshots are kept, and whose place that is.
+
+use std::collections::BTreeMap;
+
+use dragonfly_api::keys;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use super::{Stored, pods};
+use crate::election::Storage;
+use crate::objects::pod::TIERING_VOLUME;
+
+/// A place that outlives the pod.
+#[derive(Debug, PartialEq)]
+pub(super) enum Place {
+    OwnClaim,
+    SharedClaim(String),
+    Bucket(String),
+}
+
+pub(super) fn place(pod: &Pod) -> Option<Place> {
+    let flags = pods::flags(pod);
+    if let Some(url) = flags.value("dir").filter(|dir| dir.contains("://")) {
+        return Some(Place::Bucket(url.trim_end_matches('/').into()));
+    }
+    let claims = pods::claims(pod).filter(|(volume, _)| *volume != TIERING_VOLUME);
+    let is_own = |claim: &str| claim.ends_with(&format!("-{}", pod.name_any()));
+    let (_, claim) = claims.max_by_key(|(_, claim)| is_own(claim))?;
+    Some(if is_own(claim) { Place::OwnClaim } else { Place::SharedClaim(claim.into()) })
+}
+
+pub(super) fn identity(resource: &Stored) -> String {
+    format!("{}/{}", resource.namespace().unwrap_or_default(), resource.name_any())
+}
+
+/// By URL. A restore into another namespace keeps the annotation, which gives the clone away.
+pub(super) fn owners(resource: &Stored) -> BTreeMap<String, String> {
+    let owners = resource.annotations().get(keys::SNAPSHOT_OWNERS);
+    owners.and_then(|owners| serde_json::from_str(owners).ok()).unwrap_or_default()
+}
+
+/// The instance whose bucket path this pod uses, if that is another.
+pub(super) fn foreign_owner(pod: &Pod, resource: &Stored) -> Option<String> {
+    let Some(Place::Bucket(url)) = place(pod) else { return None };
+    owners(resource).remove(&url).filter(|owner| *owner != identity(resource))
+}
+
+pub(super) fn kind(pod: &Pod, resource: &Stored) -> Storage {
+    match place(pod) {
+        Some(Place::OwnClaim) => Storage::Own,
+        Some(_) if foreign_owner(pod, resource).is_some() => Storage::Foreign,
+        Some(_) => Storage::Shared,
+        None if pods::flags(pod).value("dir").is_some() => Storage::Own,
+        None => Storage::None,
+    }
+}

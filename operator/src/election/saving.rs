@@ -1,0 +1,36 @@
+//! Which pods may save a snapshot, so that no good one is replaced by a worse.
+
+use super::{Live, Observed, Schedule, Step, Storage, SyncState};
+
+/// `writer` is the master, or a standby's pod that the Service leads to.
+pub(super) fn repairs(
+    seen: &Observed,
+    writer: Option<Live>,
+    state: impl Fn(Live) -> SyncState,
+) -> Vec<Step> {
+    let mut steps = Vec::new();
+    for live in seen.live().filter(|live| live.server.pending_follow.is_none()) {
+        let is_writer = writer.is_some_and(|writer| writer.id == live.id);
+        let may_save = match live.storage {
+            Storage::None => None,
+            Storage::Foreign => Some(false),
+            _ if !live.server.is_complete() => Some(false).filter(|_| !live.server.is_master()),
+            _ if is_writer => Some(true),
+            Storage::Shared => writer.map(|_| false),
+            // One that has lost its master may still have the best copy, so it is left as it is.
+            Storage::Own => (state(live) == SyncState::Synced).then_some(true),
+        };
+        let wrong = may_save.filter(|may_save| live.server.may_save == Some(!may_save));
+        steps.extend(wrong.map(|may_save| Step::AllowSaving(live.id.clone(), may_save)));
+
+        let on_schedule =
+            seen.schedule.filter(|_| writer.is_some() && !live.terminating).map(|schedule| {
+                let has_own_place =
+                    schedule == Schedule::EveryPod && live.storage != Storage::Shared;
+                live.storage != Storage::Foreign && (is_writer || has_own_place)
+            });
+        let wrong = on_schedule.filter(|saves| *saves != live.server.saves_on_schedule);
+        steps.extend(wrong.map(|saves| Step::Schedule(live.id.clone(), saves)));
+    }
+    steps
+}

@@ -1,0 +1,50 @@
+//! The scripts that run when a pod starts, stops and is backed up.
+
+use dragonfly_api::{DragonflySpec, given};
+use serde_json::{Value, json};
+
+use super::pod::CONTAINER;
+
+const ADMIN: &str = include_str!("scripts/admin.sh");
+const DOOR: &str = include_str!("scripts/door.sh");
+const SELF_FENCE: &str = include_str!("scripts/self-fence.sh");
+const SNAPSHOTS: &str = include_str!("scripts/snapshots.sh");
+const PRE_STOP: &str = include_str!("scripts/pre-stop.sh");
+const BACKUP: &str = include_str!("scripts/backup-hook.sh");
+/// In seconds. With no operator, every deletion of a master takes this long.
+const LONGEST_HOLD: i64 = 60;
+/// The `$0` of a `postStart` hook that reports the age of the pod's snapshot.
+pub const KEEPER: &str = "snapshot-keeper";
+
+fn shell(scripts: &[&str], name: &str, argument: impl ToString) -> Value {
+    let script = ADMIN.to_owned() + &scripts.concat();
+    json!(["/bin/sh", "-c", script, name, argument.to_string()])
+}
+
+/// A pod ends as soon as it has saved, so a long period costs nothing.
+pub(super) fn grace_period(spec: &DragonflySpec, saves: bool) -> i64 {
+    spec.termination_grace_period_seconds.unwrap_or(if saves { 600 } else { 30 })
+}
+
+pub(super) fn lifecycle(spec: &DragonflySpec, saves: bool) -> Value {
+    let keep = spec.snapshot.as_ref().and_then(|snapshot| snapshot.keep).unwrap_or(0);
+    let post_start = match saves {
+        true => shell(&[DOOR, SELF_FENCE, SNAPSHOTS], KEEPER, keep),
+        false => shell(&[DOOR, SELF_FENCE], "self-fence", ""),
+    };
+    // The final snapshot needs the rest.
+    let hold = (grace_period(spec, saves) / 3).min(LONGEST_HOLD);
+    let pre_stop = shell(&[DOOR, PRE_STOP], "pre-stop", hold);
+    json!({"postStart": {"exec": {"command": post_start}}, "preStop": {"exec": {"command": pre_stop}}})
+}
+
+pub(super) fn velero_annotations(spec: &DragonflySpec) -> Vec<(String, String)> {
+    let snapshot = spec.snapshot.clone().unwrap_or_default();
+    let Some(hook) = snapshot.velero_hook else { return Vec::new() };
+    let is_shared = given(&snapshot.existing_persistent_volume_claim_name).is_some()
+        || given(&snapshot.dir).is_some_and(|dir| dir.contains("://"));
+    let command = shell(&[BACKUP], "backup-hook", if is_shared { "shared" } else { "own" });
+    [("container", CONTAINER.into()), ("command", command.to_string()), ("timeout", hook.timeout)]
+        .map(|(key, value)| (format!("pre.hook.backup.velero.io/{key}"), value))
+        .into()
+}

@@ -1,0 +1,13 @@
+# ask COMMANDS [SECONDS [HOST]]
+ask() { printf '%s\r\nQUIT\r\n' "$1" | nc -w "${2:-2}" "${3:-localhost}" 9999; }
+# A loading server ignores QUIT, so the wait is short.
+setting() { ask "CONFIG GET $1" 1 | awk 'NR == 5 { sub(/\r$/, ""); print }'; }
+set_file_name() { ask "$(printf 'CONFIG SET dbfilename "%s"' "$(printf %s "$1" | sed 's/["\\]/\\&/g')")" 1; }
+# The server refuses to save under a name with this extension, which the operator takes off again.
+hold() {
+  held=$(setting dbfilename)
+  case $held in
+    '' | *.held-by-operator*) return 1 ;;
+  esac
+  set_file_name "$held.held-by-operator$1"
+}

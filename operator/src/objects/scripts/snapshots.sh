@@ -1,0 +1,70 @@
+# Keeps a new process from saving until the operator has given it a role, and tells the operator,
+# in the held name, when the snapshot that it loads was begun. Then it prunes: to $1 snapshots if
+# that is not 0, and until the next one fits.
+keep=$1
+# The server loads the file that was modified last among those that begin with the name.
+begun() {
+  file=$(matching '^%s.*(-summary[.]dfs|[.]rdb)$|^%s$' -t | head -n 1)
+  [ -n "$file" ] || return 0
+  # The header has the time as four bytes after "ctime". A copy may have changed the file's own.
+  bytes=$(od -An -v -tx1 -N 512 "$dir/$file" | tr -d ' \n' | sed -n 's/.*056374696d65c2\(..\)\(..\)\(..\)\(..\).*/\4\3\2\1/p')
+  if [ -n "$bytes" ]; then echo "$((0x$bytes))"; else stat -c %Y "$dir/$file"; fi
+}
+# matching FORMAT ORDER: the folder's files that match, where %s stands for the configured name.
+matching() {
+  # shellcheck disable=SC2012
+  ls "$2" "$dir" | NAME=$name awk -v format="$1" '
+    BEGIN {
+      name = ENVIRON["NAME"]; sub(/[.]rdb$/, "", name); two = "[0-9][0-9]"
+      gsub(/[^A-Za-z0-9_{}-]/, "[&]", name)
+      gsub(/[{]timestamp[}]/, "{Y}-{m}-{d}T" two ":" two ":" two, name)
+      gsub(/[{]Y[}]/, two two, name); gsub(/[{][md][}]/, two, name)
+      pattern = sprintf(format, name, name)
+    }
+    $0 ~ pattern'
+}
+finished() {
+  matching '^%s(-summary[.]dfs|[.]rdb)$' "$1" | while read -r file; do
+    case $file in
+      *.rdb) echo "${file%.rdb}" ;;
+      *) [ ! -e "$dir/${file%-summary.dfs}-0000.dfs" ] || echo "${file%-summary.dfs}" ;;
+    esac
+  done
+}
+free() { df -Pk "$dir" | awk 'END { print $4 }'; }
+prune() {
+  info=$(ask "$(printf 'INFO persistence\r\nINFO memory')")
+  case $info in *saving:0*) ;; *) return ;; esac
+  # What a save left behind when its process was killed.
+  matching '^%s(-(summary|[0-9]+)[.]dfs|[.]rdb)[.]tmp$' -1 | while read -r file; do
+    find "$dir/$file" -mmin +1 -exec rm {} +
+  done
+  all=$(finished -t) memory=$(echo "$info" | awk -F: '$1 == "used_memory" { print int($2 / 1024) }')
+  latest=$(echo "$all" | head -n 1)
+  [ "$latest" = "$measured" ] || measured=$latest memory_then=$memory
+  size=$(du -ck "$dir/$latest"[-.]*[sb] | awk 'END { print $1 }')
+  next=$(((size + (memory > memory_then ? memory - memory_then : 0)) * 5 / 4))
+  # A restore may have mixed up the files' times, so the last by name is spared as well.
+  last=$(finished -r | head -n 1) count=$(echo "$all" | wc -l)
+  echo "$all" | sed '1d' | sed -n '1!G;h;$p' | while read -r stem; do
+    { [ "$keep" -gt 0 ] && [ "$count" -gt "$keep" ]; } || [ "$(free)" -lt "$next" ] || break
+    [ "$stem" != "$last" ] || continue
+    rm -f "$dir/$stem-summary.dfs" "$dir/$stem"-[0-9][0-9][0-9][0-9].dfs "$dir/$stem.rdb"
+    count=$((count - 1))
+  done
+}
+{
+  until dir=$(setting dir) && [ -n "$dir" ]; do sleep 0.05; done
+  name=$(setting dbfilename) measured='' memory_then=0
+  name=${name%.held-by-operator*}
+  # If the operator opened the door meanwhile, it may not have seen the hold.
+  if [ "$(setting maxclients)" = 0 ] && hold "-$(begun)" && [ "$(setting maxclients)" != 0 ]; then
+    set_file_name "$name"
+  fi
+  case $dir in *://*) exit ;; esac
+  case $name in *'{'*'}'*) ;; *) exit ;; esac
+  # A held pod may share its folder with the master.
+  while sleep 10; do
+    [ "$(setting dbfilename)" != "$name" ] || prune
+  done
+} </dev/null >/dev/null 2>&1 &

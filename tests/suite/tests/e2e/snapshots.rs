@@ -1,0 +1,216 @@
+//! Snapshots that stay usable, and cold starts from them.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use dragonfly_suite::instance::{Instance, claim, manifest};
+use dragonfly_suite::{eventually, s3};
+use serde_json::{Value, json};
+
+use crate::{alone, scenario, skipped_unless_real};
+
+/// An init container that holds its pod for as long as the volume has a file named `brake`.
+pub fn brake(name: &str) -> Value {
+    let hold = ["sh", "-c", "trap exit TERM; while [ -e /v/brake ]; do sleep 0.2; done"];
+    json!({"name": name, "image": "lab/busybox:1", "command": hold, "volumeMounts": [{"name": "df", "mountPath": "/v"}]})
+}
+
+/// Saves once enough time has passed for the snapshot to count as newer than those before it.
+pub async fn save_later(instance: &Instance, pod: &str) -> Result<()> {
+    tokio::time::sleep(Duration::from_secs(7)).await;
+    instance.admin(pod).await?.run("SAVE").await
+}
+
+fn with_claims(replicas: u32) -> Value {
+    json!({"replicas": replicas, "snapshot": {"persistentVolumeClaimSpec": claim()}})
+}
+
+async fn await_held(instance: &Instance, pod: &str, held: bool) -> Result<()> {
+    eventually(&format!("{pod} is held: {held}"), async || {
+        ensure!(instance.admin(pod).await?.setting("dbfilename").await?.contains("held") == held);
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn better_data_that_comes_after_the_wait_is_kept_until_a_person_chooses() -> Result<()> {
+    scenario("late-data", async |namespace| {
+        let mut spec = with_claims(2);
+        (spec["initContainers"], spec["failover"]) =
+            (json!([brake("slow")]), json!({"coldStartTimeout": "2s"}));
+        let cache = Instance::with_keys(namespace, spec.clone()).await?;
+        let (master, replica) = (cache.master().await?, cache.replicas().await?.remove(0));
+        let brake = namespace.volume(&format!("df-{master}")).await?.join("brake");
+        std::fs::write(&brake, "")?;
+        namespace.kubectl("delete dragonfly cache --cascade=foreground").await?;
+
+        let cache = Instance::create(namespace, "cache", spec).await?;
+        cache.await_reason("Available", "MasterServing").await?;
+        assert_eq!(cache.master().await?, replica);
+        cache.admin(&replica).await?.write_keys(500..510).await?;
+        std::fs::remove_file(brake)?;
+        let advice = cache.await_reason("Ready", "DataHeldAside").await?;
+        cache.admin(&master).await?.check_keys(0..100).await?;
+        cache.request("elect", &format!("{master}@{}", advice.rsplit('@').next().unwrap())).await?;
+        assert_eq!(cache.whole().await?, master);
+        assert_eq!(cache.admin(&replica).await?.ask::<u64>("DBSIZE").await?, 100);
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_process_with_no_role_does_not_replace_its_snapshot_even_with_no_operator() -> Result<()>
+{
+    alone("unvouched", async |namespace, operator| {
+        let cache = Instance::with_keys(namespace, with_claims(1)).await?;
+        cache.admin("cache-0").await?.run("SAVE").await?;
+        operator.stop().await?;
+        cache.signal("cache-0", "KILL").await?;
+        await_held(&cache, "cache-0", true).await?;
+        eventually("it is emptied", async || cache.admin("cache-0").await?.run("FLUSHALL").await)
+            .await?;
+        namespace.kubectl("delete pod cache-0").await?;
+        operator.start().await?;
+        cache.whole().await?;
+        cache.await_keys(0..100).await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn on_a_shared_claim_only_the_master_saves() -> Result<()> {
+    scenario("shared", async |namespace| {
+        namespace.apply(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "shared"}, "spec": claim()})).await?;
+        let snapshot = json!({"existingPersistentVolumeClaimName": "shared", "cron": "0 4 1 1 *"});
+        let cache = Instance::with_keys(namespace, json!({"replicas": 2, "snapshot": snapshot})).await?;
+        let (old, new) = (cache.master().await?, cache.replicas().await?.remove(0));
+        await_held(&cache, &new, true).await?;
+        cache.request("switchover", &new).await?;
+        cache.await_successor(&old).await?;
+        await_held(&cache, &new, false).await?;
+        await_held(&cache, &old, true).await?;
+
+        let load = cache.load().await?;
+        cache.whole().await?;
+        namespace.kubectl("delete pods --all").await?;
+        cache.check_lossless(load).await.map(drop)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn snapshots_are_saved_on_request_and_pruned_to_a_count_or_to_fit() -> Result<()> {
+    scenario("pruned", async |namespace| {
+        let args = ["--proactor_threads=1", "--maxmemory=300mb"];
+        let small = json!([{"name": "df", "emptyDir": {"medium": "Memory", "sizeLimit": "4Mi"}}]);
+        let spec = |keep: Value| json!({"args": args, "additionalVolumes": small, "snapshot": {"dir": "/v", "existingPersistentVolumeClaimName": "replaced", "keep": keep}});
+        let counted = Instance::create(namespace, "counted", spec(json!(2))).await?;
+        let fitted = Instance::create(namespace, "fitted", spec(Value::Null)).await?;
+        let others = "dump-backup-summary.dfs dump-backup-0000.dfs dump-notes.txt";
+        let fill = async |instance: &Instance, kilobytes: usize, wanted: usize| {
+            let pod = instance.whole().await?;
+            let admin = instance.admin(&pod).await?;
+            let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(kilobytes << 10).collect();
+            admin.call::<()>(&["SET", "noise", &noise]).await?;
+            namespace.kubectl(&format!("exec {pod} -- touch /v/{}", others.replace(' ', " /v/"))).await?;
+            let mut files = Vec::new();
+            while files.len() < 4 {
+                let request = fastrand::u64(..).to_string();
+                instance.request("snapshot", &request).await?;
+                namespace.await_value("Dragonfly", &instance.name, "/status/snapshotRequest/request", json!(request)).await?;
+                files.extend(instance.status().await?.last_snapshot.map(|last| last.file));
+                files.dedup();
+            }
+            eventually("the old ones are gone", async || {
+                let listing = namespace.kubectl(&format!("exec {pod} -- ls /v")).await?;
+                let kept: Vec<_> = files.iter().map(|file| listing.contains(file.trim_start_matches("/v/"))).collect();
+                ensure!(kept == (0..4).map(|age| 4 - age <= wanted).collect::<Vec<_>>(), "{listing}");
+                ensure!(others.split(' ').all(|file| listing.contains(file)), "{listing}");
+                Ok(())
+            })
+            .await?;
+            anyhow::Ok(admin)
+        };
+        let (_, admin) = tokio::try_join!(fill(&counted, 1, 2), fill(&fitted, 900, 3))?;
+
+        let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(6 << 20).collect();
+        admin.call::<()>(&["SET", "noise", &noise]).await?;
+        eventually("the failure is reported", async || {
+            fitted.request("snapshot", &fastrand::u64(..).to_string()).await?;
+            let status = fitted.status().await?;
+            ensure!(status.condition("Snapshots").is_some_and(|condition| condition.reason == "SaveFailed"));
+            Ok(())
+        })
+        .await?;
+        fitted.await_event("SnapshotFailed").await?;
+        let newest = fitted.status().await?.last_snapshot.unwrap().file;
+        eventually("only the newest is left", async || {
+            let listing = namespace.kubectl("exec fitted-0 -- ls /v").await?;
+            ensure!(listing.matches('T').count() == 2 && listing.contains(newest.trim_start_matches("/v/")), "{listing}");
+            Ok(())
+        })
+        .await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_damaged_snapshot_is_named_with_a_way_out_that_works() -> Result<()> {
+    scenario("damaged", async |namespace| {
+        let cache = Instance::with_keys(namespace, with_claims(2)).await?;
+        let replica = cache.replicas().await?.remove(0);
+        await_held(&cache, &replica, false).await?;
+        cache.admin(&replica).await?.run("SAVE").await?;
+        for file in std::fs::read_dir(namespace.volume(&format!("df-{replica}")).await?)? {
+            std::fs::write(file?.path(), "damaged beyond repair")?;
+        }
+        cache.signal(&replica, "KILL").await?;
+        let advice = cache.await_reason("Snapshots", "SnapshotDamaged").await?;
+        assert!(advice.starts_with(&replica), "{advice}");
+        namespace
+            .kubectl(&advice[advice.find("delete ").unwrap()..advice.find(". If not").unwrap()])
+            .await?;
+        cache.whole().await?;
+        cache.await_keys(0..100).await?;
+        cache.await_reason("Snapshots", "NoFailure").await.map(drop)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_bucket_that_cannot_be_read_gives_no_empty_master() -> Result<()> {
+    if skipped_unless_real(true, "a_bucket_that_cannot_be_read_gives_no_empty_master")? {
+        return Ok(());
+    }
+    scenario("no-bucket", async |namespace| {
+        let mut spec = manifest("cache", json!({}))["spec"].take();
+        s3::save_to(&mut spec, &namespace.name).await?;
+        spec["args"].as_array_mut().unwrap().push(json!("--s3_endpoint=127.0.0.1:9"));
+        let cache = Instance::create(namespace, "cache", spec).await?;
+        cache.await_reason("Snapshots", "StorageUnreadable").await?;
+        assert_eq!((cache.status().await?.master, cache.endpoints().await?), (None, Vec::new()));
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn an_old_server_that_may_have_hidden_such_a_failure_waits_for_a_person() -> Result<()> {
+    if skipped_unless_real(
+        false,
+        "an_old_server_that_may_have_hidden_such_a_failure_waits_for_a_person",
+    )? {
+        return Ok(());
+    }
+    scenario("old-bucket", async |namespace| {
+        let spec = json!({"snapshot": {"dir": "s3://lab/old"}, "env": [{"name": "STAND_IN_VERSION", "value": "v1.26.1"}]});
+        let cache = Instance::with_keys(namespace, spec).await?;
+        cache.signal("cache-0", "KILL").await?;
+        let advice = cache.await_message("Available", "cannot read its bucket").await?;
+        cache.request("elect", &format!("cache-0@{}", advice.rsplit('@').next().unwrap())).await?;
+        cache.whole().await.map(drop)
+    })
+    .await
+}
