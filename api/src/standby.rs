@@ -17,8 +17,9 @@ pub struct ReplicaOf {
     pub port: i32,
     /// The ACL user to log in as. Unset, it is `default`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256), regex(pattern = r"^[!-~]*$"))]
     pub username: Option<String>,
-    /// The Secret key that holds the password.
+    /// The Secret key that holds the password. For a Dragonfly master it cannot have white space.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password_from_secret: Option<SecretKeySelector>,
 }

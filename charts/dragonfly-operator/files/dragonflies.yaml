@@ -3079,7 +3079,9 @@ spec:
                     pattern: ^[A-Za-z0-9._:-]+$
                     type: string
                   passwordFromSecret:
-                    description: The Secret key that holds the password.
+                    description: >-
+                      The Secret key that holds the password. For a Dragonfly master it cannot have
+                      white space.
                     properties:
                       key:
                         type: string
@@ -3099,6 +3101,8 @@ spec:
                     type: integer
                   username:
                     description: The ACL user to log in as. Unset, it is `default`.
+                    maxLength: 256
+                    pattern: ^[!-~]*$
                     type: string
                 required:
                 - host

@@ -342,9 +342,16 @@ impl Following {
             password: password.unwrap_or_default(),
         };
         let failed = |error| Error::Server(pod.into(), error);
-        session.prepare_to_follow(&login, keeps_snapshots).await.map_err(failed)?;
-        context.leadership.is_held().then_some(()).ok_or(Error::NotLeading)?;
-        session.follow(&source.host, source.port).await.map_err(failed)
+        let mut outcome = Ok(());
+        for login in login.spellings() {
+            session.prepare_to_follow(&login, keeps_snapshots).await.map_err(failed)?;
+            context.leadership.is_held().then_some(()).ok_or(Error::NotLeading)?;
+            outcome = session.follow(&source.host, source.port).await;
+            if !outcome.as_ref().is_err_and(server::Error::is_answer) {
+                break;
+            }
+        }
+        outcome.map_err(failed)
     }
 }
 

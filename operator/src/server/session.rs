@@ -67,6 +67,22 @@ pub struct Login {
     pub password: String,
 }
 
+impl Login {
+    /// A replica sends it as an inline command. Dragonfly reads those without quoting, and Redis
+    /// and Valkey with it, so a password that differs between the two is tried both ways.
+    pub fn spellings(&self) -> Vec<Self> {
+        let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b"\"'\\".contains(byte);
+        let mut all =
+            Vec::from_iter((!self.password.contains(char::is_whitespace)).then(|| self.clone()));
+        if !self.password.as_bytes().iter().all(is_plain) {
+            let escaped: String =
+                self.password.bytes().map(|byte| format!("\\x{byte:02x}")).collect();
+            all.push(Self { password: format!("\"{escaped}\""), ..self.clone() });
+        }
+        all
+    }
+}
+
 #[derive(Clone)]
 pub struct Session {
     connection: MultiplexedConnection,

@@ -97,7 +97,12 @@ async fn serve(
     admin: bool,
 ) -> Result<()> {
     let (mut client, mut valkey) = (BufReader::new(stream), server.valkey.connect().await?);
-    let mut password = server.flags.password().filter(|_| !admin);
+    let mut password = server
+        .state()
+        .settings
+        .get("requirepass")
+        .cloned()
+        .filter(|password| !admin && !password.is_empty());
     loop {
         let words = resp::read_request(&mut client).await?;
         server.state().clients.entry(id).and_modify(|client| client.heard = Instant::now());
@@ -106,7 +111,7 @@ async fn serve(
         let Some(name) = text.first().map(|name| name.to_uppercase()) else { continue };
         let reply = match name.as_str() {
             "QUIT" => return Ok(client.write_all(b"+OK\r\n").await?),
-            "AUTH" if !admin && text.last().map(String::as_str) == server.flags.password() => {
+            "AUTH" if !admin && text.last() == server.state().settings.get("requirepass") => {
                 password = None;
                 resp::simple("+OK")
             }

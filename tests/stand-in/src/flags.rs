@@ -39,8 +39,4 @@ impl Flags {
     pub fn port(&self) -> &str {
         self.get("port").unwrap_or("6379")
     }
-
-    pub fn password(&self) -> Option<&str> {
-        self.get("requirepass").filter(|password| !password.is_empty())
-    }
 }

@@ -65,6 +65,7 @@ async fn main() -> Result<()> {
         ("replica_partial_sync", "true"),
         ("dir", ""),
         ("dbfilename", snapshots::DEFAULT_NAME),
+        ("requirepass", ""),
         ("masterauth", ""),
         ("masteruser", ""),
     ];

@@ -45,8 +45,7 @@ async fn greet(
     let mut master = BufReader::new(stream);
     let login = ["masteruser", "masterauth"].map(|name| server.state().settings[name].clone());
     if !login[1].is_empty() {
-        let words = ["AUTH", &login[0], &login[1]].into_iter().filter(|word| !word.is_empty());
-        master.write_all(&array(&words.collect::<Vec<_>>())).await?;
+        master.write_all(format!("AUTH {}\r\n", login.join(" ")).as_bytes()).await?;
         ensure!(resp::read_reply(&mut master).await? == b"+OK\r\n", "it refuses the login");
     }
     master.write_all(b"PING\r\nINFO replication\r\n").await?;

@@ -25,15 +25,7 @@ async fn body(input: &mut (impl AsyncBufRead + Unpin), length: usize) -> Result<
 pub async fn read_request(input: &mut (impl AsyncBufRead + Unpin)) -> Result<Words> {
     let first = line(input).await?;
     if !first.starts_with('*') {
-        // Between quotes, a space is part of the word.
-        let parts = first.split('"').zip([false, true].into_iter().cycle());
-        let words =
-            parts.flat_map(
-                |(part, quoted)| {
-                    if quoted { vec![part] } else { part.split_whitespace().collect() }
-                },
-            );
-        return Ok(words.map(Vec::from).collect());
+        return Ok(first.split_whitespace().map(Vec::from).collect());
     }
     let mut words = Vec::new();
     for _ in 0..length(&first).context("bad array")? {

@@ -30,7 +30,10 @@ pub async fn save_to(spec: &mut Value, path: &str) -> Result<()> {
 /// The names, times and digests of the objects under a path, if there is a real server.
 pub async fn listing(path: &str) -> Result<Option<String>> {
     let Some(address) = real_s3()? else { return Ok(None) };
-    run("curl", &["-fsS", &format!("http://{address}/lab?prefix={path}/")], "").await.map(Some)
+    let url = format!("http://{address}/lab?prefix={path}");
+    run("curl", &["-fsS", "--aws-sigv4", "aws:amz:lab:s3", "--user", "lab:lab", &url], "")
+        .await
+        .map(Some)
 }
 
 /// Answers every request as S3 answers the listing of an empty bucket. The real server lists its

@@ -9,11 +9,11 @@ use serde_json::json;
 
 use crate::scenario;
 
-async fn move_in(namespace: &Namespace, server: &str) -> Result<()> {
+async fn move_in(namespace: &Namespace, server: &str, password: &str) -> Result<()> {
     let source =
         Connection::open(&namespace.bare_server("source", "1", server).await?, 6379).await?;
     source.write_keys(0..100).await?;
-    source.call::<()>(&["CONFIG", "SET", "requirepass", "se same"]).await?;
+    source.call::<()>(&["CONFIG", "SET", "requirepass", password]).await?;
     namespace.kubectl("expose pod source --port=6379").await?;
     let set_password = async |password: &str| {
         namespace.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "source"}, "stringData": {"password": password}})).await
@@ -27,7 +27,7 @@ async fn move_in(namespace: &Namespace, server: &str) -> Result<()> {
     assert!(
         cache.await_reason("Ready", "StandbyNotSynced").await?.contains("log in to source:6379")
     );
-    set_password("se same").await?;
+    set_password(password).await?;
     cache.await_reason("Ready", "StandbySynced").await?;
     cache.await_reason("Available", "Standby").await?;
     source.write_keys(100..200).await?;
@@ -52,11 +52,14 @@ async fn move_in(namespace: &Namespace, server: &str) -> Result<()> {
 
 #[tokio::test]
 async fn data_moves_in_from_dragonfly() -> Result<()> {
-    scenario("from-dragonfly", async |namespace| move_in(namespace, SMALL_SERVER).await).await
+    scenario("from-dragonfly", async |namespace| {
+        move_in(namespace, SMALL_SERVER, r#"se$"me"#).await
+    })
+    .await
 }
 
 #[tokio::test]
 async fn data_moves_in_from_valkey() -> Result<()> {
     let valkey = "valkey-server --protected-mode no --repl-diskless-sync-delay 0";
-    scenario("from-valkey", async |namespace| move_in(namespace, valkey).await).await
+    scenario("from-valkey", async |namespace| move_in(namespace, valkey, r#"se "sämé"#).await).await
 }
