@@ -30,10 +30,10 @@ up: build
 # Rebuild the images, and install or restart the operator on the running cluster
 install: build
     tests/lab/images {{ profile }}
-    {{ lab }} exec tests/lab/backups
     {{ lab }} exec helm upgrade --install dragonfly-operator charts/dragonfly-operator --namespace dragonfly-system --create-namespace --reset-values --force-conflicts --wait >/dev/null
     {{ lab }} exec kubectl --namespace dragonfly-system delete pods --all >/dev/null
     {{ lab }} exec kubectl --namespace dragonfly-system rollout status deployment --timeout 60s
+    {{ lab }} exec tests/lab/backups
 
 # Run the end-to-end tests, or those that match, on the running cluster
 e2e *filter: build

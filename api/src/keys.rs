@@ -40,6 +40,8 @@ pub const MANAGED_KEYS: &str = "dragonflydb.io/managed-keys";
 pub const CLAIMS_DIGEST: &str = "dragonflydb.io/claims-digest";
 /// Annotation on the disruption budget, while it allows no eviction because no replica is synced.
 pub const SOLE_COPY: &str = "dragonflydb.io/sole-copy";
+/// Annotation on pods: the users and settings that the operator has put on the server, as JSON.
+pub const APPLIED: &str = "dragonflydb.io/applied";
 /// Annotation on pods: the client limit that opens the door.
 pub const MAX_CLIENTS: &str = "dragonflydb.io/max-clients";
 /// Annotation on pods: a digest of the spec fields that they were made from.

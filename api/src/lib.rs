@@ -1,9 +1,10 @@
-//! The `Dragonfly` resource in `dragonflydb.io/v1alpha1`.
+//! The `Dragonfly` and `DragonflyUser` resources in `dragonflydb.io/v1alpha1`.
 //!
 //! This crate has no client. The program that uses it chooses the Kubernetes version, through a
 //! feature of `k8s-openapi`.
 #![warn(missing_docs)]
 
+mod config;
 pub mod crd;
 mod cron;
 mod failover;
@@ -12,11 +13,14 @@ mod planned;
 mod spec;
 mod standby;
 mod status;
+mod user;
 mod validation;
 
+pub use config::Setting;
 pub use failover::Failover;
 pub use planned::*;
 pub use spec::*;
 pub use standby::ReplicaOf;
 pub use status::*;
+pub use user::*;
 pub use validation::{Problem, validate};

@@ -2,18 +2,20 @@
 //! stored still decodes.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{
     Affinity, Container, EnvVar, LocalObjectReference, PersistentVolumeClaimSpec,
     PodSecurityContext, ResourceRequirements, SecretKeySelector, SecretReference, SecurityContext,
     Toleration, TopologySpreadConstraint, Volume,
 };
+use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClaimRetention, DragonflyStatus, Failover, ReplicaOf, Rollout};
+use crate::{ClaimRetention, DragonflyStatus, Failover, ReplicaOf, Rollout, Setting, failover};
 
 /// The desired state of an instance.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -57,6 +59,10 @@ pub struct DragonflySpec {
     /// Variables for the server. `DFLY_maxclients` is treated as `--maxclients` is.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub env: Vec<EnvVar>,
+    /// Settings that the server can change while it runs, such as `maxmemory`. They reach every pod
+    /// with no restart, and win over `args`, which wins over `env`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub config: BTreeMap<String, Setting>,
     /// The server's requests and limits. It needs 256 MiB for each thread.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resources: Option<ResourceRequirements>,
@@ -113,6 +119,9 @@ pub struct DragonflySpec {
     /// operator and the instance's own pods.
     #[serde(default = "yes")]
     pub network_policy_enabled: bool,
+    /// Whom else the NetworkPolicy admits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network_policy: Option<NetworkPolicy>,
     /// Adds the readiness gate `dragonflydb.io/replication-ready`, which is true on the master
     /// and on synced replicas.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -184,9 +193,38 @@ pub struct Authentication {
     /// The Secret key that holds the password.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password_from_secret: Option<SecretKeySelector>,
+    /// How long the former password works after the Secret has changed, such as `10m`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 16))]
+    pub password_overlap: Option<String>,
+    /// Makes the admin port need the password, and TLS if there is `tlsSecretRef`. A change of
+    /// password then replaces the pods.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub protect_admin_port: bool,
+    /// Keeps `CONFIG`, `REPLICAOF` and the other commands that change roles for the admin port.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub restrict_commands: bool,
     /// The Secret key that holds the CA for client certificates. Needs `tlsSecretRef`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub client_ca_cert_secret: Option<SecretKeySelector>,
+}
+
+impl Authentication {
+    /// The length of `passwordOverlap`, if it is set and can be read.
+    pub fn overlap(&self) -> Option<Duration> {
+        failover::parse(self.password_overlap.as_ref()?)
+    }
+}
+
+/// Peers for the NetworkPolicy, beside the instance's own namespace and the operator's defaults.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NetworkPolicy {
+    /// May reach the client ports.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub clients: Vec<NetworkPolicyPeer>,
+    /// May reach the admin port, which serves the metrics. Unless it is protected, that is full access.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scrapers: Vec<NetworkPolicyPeer>,
 }
 
 /// Where and when snapshots are saved.
@@ -257,6 +295,9 @@ pub struct ServiceSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = 65535))]
     pub node_port: Option<i32>,
+    /// `SingleStack`, `PreferDualStack` or `RequireDualStack`. Unset, the Service keeps what it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ip_family_policy: Option<String>,
     /// Labels for the Service. They win over `ownedObjectsMetadata`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
@@ -325,6 +366,11 @@ impl DragonflySpec {
     pub fn headless_service_name(&self, instance: &str) -> Option<String> {
         let name = given(&self.headless_service.as_ref()?.name);
         Some(name.map_or_else(|| format!("{instance}-headless"), String::from))
+    }
+
+    /// Whether the admin port is to need the password.
+    pub fn protects_admin_port(&self) -> bool {
+        self.authentication.as_ref().is_some_and(|auth| auth.protect_admin_port)
     }
 
     /// The memcached port, if that protocol is on.

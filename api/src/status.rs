@@ -43,7 +43,8 @@ pub struct DragonflyStatus {
     /// The last `dragonflydb.io/snapshot` request that was dealt with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot_request: Option<Request>,
-    /// `Ready`, `Available`, `SpecApplied`, `UpToDate`, `Protected` and `Snapshots`.
+    /// `Ready`, `Available`, `SpecApplied`, `UpToDate`, `Protected`, `Configured`, `Secured` and
+    /// `Snapshots`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The operator's record of who is master. It is written before each change of master.
@@ -69,6 +70,9 @@ pub struct PodState {
     /// `Synced` (the master too), `Syncing`, `Disconnected` (it follows the master but has no
     /// link), `Detached` (it does not follow the master), `Loading`, `Down` or `Unreachable`.
     pub sync: String,
+    /// The users, files and settings that it does not have yet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub behind: Vec<String>,
 }
 
 /// Who is master, and who is about to be.
@@ -185,6 +189,10 @@ pub mod condition {
     pub const UP_TO_DATE: &str = "UpToDate";
     /// The pods have everything that the guarantees need.
     pub const PROTECTED: &str = "Protected";
+    /// Every pod has its users, password, certificates and settings.
+    pub const CONFIGURED: &str = "Configured";
+    /// Nothing undermines the password. Only instances that have one have this.
+    pub const SECURED: &str = "Secured";
     /// Snapshots load and save. Only instances that keep them have this.
     pub const SNAPSHOTS: &str = "Snapshots";
 }

@@ -191,8 +191,44 @@ impl Findings {
     }
 
     fn security(&mut self, spec: &DragonflySpec) {
-        let client_ca =
-            spec.authentication.as_ref().is_some_and(|auth| auth.client_ca_cert_secret.is_some());
+        let auth = spec.authentication.clone().unwrap_or_default();
+        let needs_password = "there is no password; set spec.authentication.passwordFromSecret";
+        for (field, is_set) in [
+            ("protectAdminPort", auth.protect_admin_port),
+            ("passwordOverlap", auth.password_overlap.is_some()),
+        ] {
+            self.add(
+                is_set && auth.password_from_secret.is_none(),
+                &format!("spec.authentication.{field}"),
+                needs_password,
+            );
+        }
+        self.add(
+            auth.password_overlap.is_some() && auth.overlap().is_none(),
+            "spec.authentication.passwordOverlap",
+            failover::DURATION_CURE,
+        );
+        let is_admin_flag = |arg: &String| {
+            ["admin_nopass", "no_tls_on_admin_port", "requirepass"]
+                .iter()
+                .any(|flag| arg.trim_start_matches('-').starts_with(flag))
+        };
+        self.add(
+            auth.protect_admin_port && spec.args.iter().any(is_admin_flag),
+            "spec.args",
+            "--admin_nopass, --no_tls_on_admin_port and --requirepass undo protectAdminPort; remove them",
+        );
+        self.add(
+            (auth.protect_admin_port || auth.restrict_commands) && spec.additional_containers.iter().any(|container| container.name == "dragonfly"),
+            "spec.authentication",
+            "protectAdminPort and restrictCommands need the operator's own container; remove dragonfly from spec.additionalContainers",
+        );
+        self.add(
+            !spec.network_policy_enabled && spec.network_policy.is_some(),
+            "spec.networkPolicy",
+            "there is no policy to add to; remove this field, or set spec.networkPolicyEnabled",
+        );
+        let client_ca = auth.client_ca_cert_secret.is_some();
         let tls_by_hand =
             spec.args.iter().any(|arg| arg.trim_start_matches('-').starts_with("tls"))
                 || spec.env.iter().any(|var| var.name == "DFLY_tls");
@@ -240,6 +276,15 @@ mod tests {
             ),
             ("spec.snapshot.cron", json!({"snapshot": {"dir": "/d", "cron": "9-1 * * * *"}})),
             ("spec.serviceSpec.name", json!({"serviceSpec": {"name": "Cache"}})),
+            (
+                "spec.authentication.protectAdminPort",
+                json!({"authentication": {"protectAdminPort": true}}),
+            ),
+            (
+                "spec.args",
+                json!({"args": ["--admin_nopass"], "authentication": {"protectAdminPort": true, "passwordFromSecret": key}}),
+            ),
+            ("spec.networkPolicy", json!({"networkPolicyEnabled": false, "networkPolicy": {}})),
             ("spec.snapshot.keep", json!({"snapshot": {"dir": "s3://b", "keep": 3}})),
             ("spec.snapshot.veleroHook", json!({"snapshot": {"veleroHook": {}}})),
             ("spec.readService.name", json!({"readService": {"name": "cache"}})),

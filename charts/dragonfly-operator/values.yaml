@@ -9,6 +9,12 @@ watchNamespaces: []
 # The image for instances that name none. Empty means the operator's own default.
 dragonflyImage: ""
 
+# NetworkPolicy peers that every instance admits, beside those in its spec.networkPolicy.
+instanceNetworkPolicy:
+  clients: []
+  # They reach the admin port, which gives full access unless an instance protects it.
+  scrapers: []
+
 nameOverride: ""
 fullnameOverride: ""
 namespaceOverride: ""

@@ -5,9 +5,11 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Parser};
+use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 
 use crate::logging;
 use crate::objects::DEFAULT_IMAGE;
+use crate::objects::platform::Cluster;
 
 /// Keeps each Dragonfly's Service on the one pod that holds its data.
 #[derive(Debug, Parser)]
@@ -34,6 +36,15 @@ pub struct Flags {
     /// The operator's own namespace, which holds the Lease.
     #[arg(long, env = "POD_NAMESPACE", value_name = "NAME")]
     pod_namespace: Option<String>,
+    /// The operator's own addresses. If one is IPv6, the servers listen on IPv6 as well.
+    #[arg(long, env = "POD_IPS", value_delimiter = ',', value_name = "ADDRESSES")]
+    pod_ips: Vec<IpAddr>,
+    /// NetworkPolicy peers, as a JSON list, that may reach every instance's client ports.
+    #[arg(long, default_value = "[]", value_parser = peers, value_name = "JSON")]
+    allow_clients: Peers,
+    /// The same for every instance's admin port, which serves the metrics.
+    #[arg(long, default_value = "[]", value_parser = peers, value_name = "JSON")]
+    allow_scrapers: Peers,
     /// A kubeconfig file. Unset: $KUBECONFIG, ~/.kube/config, then the pod's service account.
     #[arg(long, value_name = "PATH")]
     pub kubeconfig: Option<PathBuf>,
@@ -64,8 +75,27 @@ impl Flags {
         dragonfly_api::given(&self.pod_namespace).unwrap_or(current).into()
     }
 
+    pub fn cluster(&self) -> Cluster {
+        Cluster {
+            has_ipv6: self.pod_ips.iter().any(IpAddr::is_ipv6),
+            clients: self.allow_clients.clone(),
+            scrapers: self.allow_scrapers.clone(),
+        }
+    }
+
     pub fn default_image(&self) -> String {
         dragonfly_api::given(&self.dragonfly_image).unwrap_or(DEFAULT_IMAGE).into()
+    }
+}
+
+/// Named, so that clap takes it for one value.
+type Peers = Vec<NetworkPolicyPeer>;
+
+fn peers(text: &str) -> Result<Peers, String> {
+    let peers: Peers = serde_json::from_str(text).map_err(|error| error.to_string())?;
+    match peers.contains(&NetworkPolicyPeer::default()) {
+        true => Err("each peer needs a podSelector, a namespaceSelector or an ipBlock".into()),
+        false => Ok(peers),
     }
 }
 

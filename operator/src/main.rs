@@ -30,6 +30,7 @@ async fn main() -> Result<()> {
         namespaces: flags.namespaces(&config.default_namespace),
         operator_namespace: flags.own_namespace(&config.default_namespace),
         default_image: flags.default_image(),
+        cluster: flags.cluster(),
     };
     info!(version = env!("CARGO_PKG_VERSION"), namespaces = ?settings.namespaces, "starting");
     let client = kube::Client::try_from(config)?;

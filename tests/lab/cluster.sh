@@ -35,7 +35,7 @@ make_credentials() {
   certificate scheduler /CN=system:kube-scheduler
   certificate proxy /CN=system:kube-proxy
   for n in $(node_numbers); do
-    certificate "node-$n" "/O=system:nodes/CN=system:node:node-$n" "DNS:node-$n,IP:$NET.1$n"
+    certificate "node-$n" "/O=system:nodes/CN=system:node:node-$n" "DNS:node-$n,IP:$NET.1$n,IP:$NET6:1$n"
   done
   printf '%s\n' "nameserver $CONTROL_IP" "options ndots:5" \
     "search default.svc.cluster.local svc.cluster.local cluster.local" >"$STATE/resolv.conf"
@@ -66,7 +66,7 @@ rules:
 END
   read -ra extra <"$STATE/flags.apiserver"
   daemon kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address="$CONTROL_IP" \
-    --service-cluster-ip-range="$SERVICES" --allow-privileged \
+    --service-cluster-ip-range="$SERVICES$(if_ipv6 ",$SERVICES6")" --allow-privileged \
     --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
     --feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true \
     --audit-policy-file="$HERE/etc/audit.yaml" --audit-log-path=/var/log/audit.log \
@@ -126,7 +126,7 @@ start_proxy() {
   local extra
   read -ra extra <"$STATE/flags.proxy"
   daemon kube-proxy --kubeconfig="$PKI/proxy.conf" --hostname-override="$1" \
-    --cluster-cidr="$PODS.0.0/16" --oom-score-adj=0 --conntrack-max-per-core=0 \
+    --cluster-cidr="$PODS.0.0/16$(if_ipv6 ",$PODS6::/16")" --oom-score-adj=0 --conntrack-max-per-core=0 \
     --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0 "${extra[@]}"
 }
 
@@ -136,7 +136,8 @@ start_node() {
   cat >"$HERE/etc/cni/lab.conflist" <<END
 {"cniVersion": "0.4.0", "name": "lab", "plugins": [
   {"type": "ptp",
-   "ipam": {"type": "host-local", "subnet": "$PODS.$n.0/24", "routes": [{"dst": "0.0.0.0/0"}]}},
+   "ipam": {"type": "host-local", "routes": [{"dst": "0.0.0.0/0"}$(if_ipv6 ', {"dst": "::/0"}')],
+            "ranges": [[{"subnet": "$PODS.$n.0/24"}]$(if_ipv6 ", [{\"subnet\": \"$PODS6:$n::/64\"}]")]}},
   {"type": "portmap", "capabilities": {"portMappings": true}}]}
 END
 
@@ -173,7 +174,7 @@ END
   await 30 containerd ctr version
   read -ra extra <"$STATE/flags.kubelet"
   daemon kubelet --config="$HERE/etc/kubelet.yaml" --kubeconfig="$PKI/node-$n.conf" \
-    --node-ip="$NET.1$n" --node-labels="topology.kubernetes.io/zone=${zones[(n - 1) % 3]}" "${extra[@]}"
+    --node-ip="$(if_ipv6 "$NET6:1$n,")$NET.1$n" --node-labels="topology.kubernetes.io/zone=${zones[(n - 1) % 3]}" "${extra[@]}"
   start_proxy "node-$n"
 }
 

@@ -13,7 +13,9 @@ const OWN_TYPES: &[&str] = &[
     "spec.claimRetention",
     "spec.failover",
     "spec.headlessService",
+    "spec.networkPolicy",
     "spec.ownedObjectsMetadata",
+    "spec.passwordFromSecret",
     "spec.pdb",
     "spec.podMetadata",
     "spec.readService",
@@ -24,6 +26,8 @@ const OWN_TYPES: &[&str] = &[
     "spec.snapshot.veleroHook",
     "spec.tiering",
     "status",
+    "status.instances",
+    "status.instances.pods",
     "status.lastSnapshot",
     "status.pods",
     "status.record",
@@ -97,5 +101,7 @@ fn visit(schema: &mut JSONSchemaProps, path: &str) {
 /// References to a Secret or ConfigMap, whose `name` Kubernetes leaves optional.
 fn is_local_reference(schema: &JSONSchemaProps, path: &str) -> bool {
     let name = path.rsplit('.').next().unwrap_or_default().to_lowercase();
-    schema.properties.is_some() && (name.contains("secret") || name.contains("configmap"))
+    schema.properties.is_some()
+        && !is_own_type(path)
+        && (name.contains("secret") || name.contains("configmap"))
 }

@@ -1,4 +1,4 @@
-//! The CustomResourceDefinition and the field reference, both made from the types.
+//! The CustomResourceDefinitions and the field reference, all made from the types.
 
 mod embedded;
 mod reference;
@@ -11,7 +11,7 @@ use kube::CustomResourceExt;
 
 pub use reference::field_reference;
 
-use crate::Dragonfly;
+use crate::{Dragonfly, DragonflyUser};
 
 /// The CRD to install. `Dragonfly::crd()` alone lacks the rules, and is too large for
 /// `kubectl apply`.
@@ -30,6 +30,18 @@ pub fn definition() -> CustomResourceDefinition {
             spec.default = Some(JSON(serde_json::json!({})));
         }
     }
+    crd
+}
+
+/// The CRD of `DragonflyUser`.
+pub fn user_definition() -> CustomResourceDefinition {
+    let mut crd = DragonflyUser::crd();
+    let roots = crd
+        .spec
+        .versions
+        .iter_mut()
+        .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut());
+    roots.for_each(embedded::tidy);
     crd
 }
 

@@ -6,21 +6,24 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 
 use super::embedded::is_own_type;
 
-/// A page that lists every field of the resource.
+/// A page that lists every field of both resources.
 pub fn field_reference() -> String {
     let mut page = String::from(
         "# Field reference\n\n\
-         `Dragonfly` in `dragonflydb.io/v1alpha1`, short name `df`. Every field is optional. Objects\n\
-         whose fields are not listed have the Kubernetes type of the same name in a pod or a claim.\n\n\
+         `Dragonfly` (short name `df`) and `DragonflyUser` (`dfuser`), in `dragonflydb.io/v1alpha1`. Objects\n\
+         whose fields are not listed have the Kubernetes type of the same name.\n\n\
          `./dev generate` makes this page from the types in `api/`.\n",
     );
-    let crd = super::definition();
-    let roots =
-        crd.spec.versions.iter().filter_map(|v| v.schema.as_ref()?.open_api_v3_schema.as_ref());
-    for (name, section) in roots.flat_map(|root| root.properties.iter().flatten()) {
-        page +=
-            &format!("\n## {name}\n\n| Field | Type | Default | Meaning |\n|---|---|---|---|\n");
-        add_rows(&mut page, section, name);
+    for crd in [super::definition(), super::user_definition()] {
+        let roots =
+            crd.spec.versions.iter().filter_map(|v| v.schema.as_ref()?.open_api_v3_schema.as_ref());
+        for (name, section) in roots.flat_map(|root| root.properties.iter().flatten()) {
+            let kind = &crd.spec.names.kind;
+            page += &format!(
+                "\n## {kind} {name}\n\n| Field | Type | Default | Meaning |\n|---|---|---|---|\n"
+            );
+            add_rows(&mut page, section, name);
+        }
     }
     page
 }

@@ -33,7 +33,11 @@ pub(super) fn add(root: &mut JSONSchemaProps) {
     }
     let timeouts =
         Failover::default().timeouts().map(|(field, _)| format!("spec.failover.{field}"));
-    for path in timeouts.iter().map(String::as_str).chain(["spec.snapshot.veleroHook.timeout"]) {
+    for path in timeouts
+        .iter()
+        .map(String::as_str)
+        .chain(["spec.snapshot.veleroHook.timeout", "spec.authentication.passwordOverlap"])
+    {
         let rule = format!(
             "self != '' && self.matches('{}') && duration(self) >= duration('1s')",
             failover::DURATION_PATTERN

@@ -1950,6 +1950,25 @@ spec:
                     required:
                     - key
                     type: object
+                  passwordOverlap:
+                    description: How long the former password works after the Secret has changed, such as `10m`.
+                    maxLength: 16
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration of at least 1s, such as 1500ms, 15s or 1m30s
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]+h)?([0-9]+m)?([0-9]+([.][0-9]{1,3})?s|([0-9]+s)?[0-9]+ms)?$') && duration(self) >= duration('1s')
+                  protectAdminPort:
+                    description: |-
+                      Makes the admin port need the password, and TLS if there is `tlsSecretRef`. A change of
+                      password then replaces the pods.
+                    type: boolean
+                  restrictCommands:
+                    description: >-
+                      Keeps `CONFIG`, `REPLICAOF` and the other commands that change roles for the
+                      admin port.
+                    type: boolean
                 type: object
               claimRetention:
                 description: >-
@@ -1970,6 +1989,13 @@ spec:
                     - Retain
                     - Delete
                     type: string
+                type: object
+              config:
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                description: |-
+                  Settings that the server can change while it runs, such as `maxmemory`. They reach every pod
+                  with no restart, and win over `args`, which wins over `env`.
                 type: object
               containerSecurityContext:
                 description: The server container's security context.
@@ -2892,6 +2918,138 @@ spec:
                 maximum: 65535.0
                 minimum: 0.0
                 type: integer
+              networkPolicy:
+                description: Whom else the NetworkPolicy admits.
+                properties:
+                  clients:
+                    description: May reach the client ports.
+                    items:
+                      properties:
+                        ipBlock:
+                          properties:
+                            cidr:
+                              type: string
+                            except:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - cidr
+                          type: object
+                        namespaceSelector:
+                          properties:
+                            matchExpressions:
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              type: object
+                          type: object
+                        podSelector:
+                          properties:
+                            matchExpressions:
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              type: object
+                          type: object
+                      type: object
+                    type: array
+                  scrapers:
+                    description: >-
+                      May reach the admin port, which serves the metrics. Unless it is protected,
+                      that is full access.
+                    items:
+                      properties:
+                        ipBlock:
+                          properties:
+                            cidr:
+                              type: string
+                            except:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - cidr
+                          type: object
+                        namespaceSelector:
+                          properties:
+                            matchExpressions:
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              type: object
+                          type: object
+                        podSelector:
+                          properties:
+                            matchExpressions:
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              type: object
+                          type: object
+                      type: object
+                    type: array
+                type: object
               networkPolicyEnabled:
                 default: true
                 description: |-
@@ -3047,6 +3205,9 @@ spec:
                       type: string
                     description: Annotations for the Service. They win over `ownedObjectsMetadata`.
                     type: object
+                  ipFamilyPolicy:
+                    description: "`SingleStack`, `PreferDualStack` or `RequireDualStack`. Unset, the Service keeps what it has."
+                    type: string
                   labels:
                     additionalProperties:
                       type: string
@@ -3168,6 +3329,9 @@ spec:
                       type: string
                     description: Annotations for the Service. They win over `ownedObjectsMetadata`.
                     type: object
+                  ipFamilyPolicy:
+                    description: "`SingleStack`, `PreferDualStack` or `RequireDualStack`. Unset, the Service keeps what it has."
+                    type: string
                   labels:
                     additionalProperties:
                       type: string
@@ -3502,7 +3666,9 @@ spec:
               time.
             properties:
               conditions:
-                description: "`Ready`, `Available`, `SpecApplied`, `UpToDate`, `Protected` and `Snapshots`."
+                description: |-
+                  `Ready`, `Available`, `SpecApplied`, `UpToDate`, `Protected`, `Configured`, `Secured` and
+                  `Snapshots`.
                 items:
                   properties:
                     lastTransitionTime:
@@ -3568,6 +3734,11 @@ spec:
                 description: Each pod's role and sync state.
                 items:
                   properties:
+                    behind:
+                      description: The users, files and settings that it does not have yet.
+                      items:
+                        type: string
+                      type: array
                     name:
                       description: The pod's name.
                       type: string

@@ -3,14 +3,17 @@
 - apiGroups: [dragonflydb.io]
   resources: [dragonflies]
   verbs: [get, list, watch, patch]
+- apiGroups: [dragonflydb.io]
+  resources: [dragonflyusers]
+  verbs: [list, watch]
 # Where owner references are enforced, as on OpenShift, setting one needs the finalizers.
 - apiGroups: [dragonflydb.io]
-  resources: [dragonflies/status, dragonflies/finalizers]
+  resources: [dragonflies/status, dragonflies/finalizers, dragonflyusers/status]
   verbs: [update]
 # Role labels and rollouts. Pods and claims are created only while a claim is being added.
 - apiGroups: [""]
   resources: [pods]
-  verbs: [list, watch, create, patch, delete]
+  verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [""]
   resources: [persistentvolumeclaims]
   verbs: [list, watch, create, patch]
@@ -39,9 +42,13 @@
 - apiGroups: [networking.k8s.io]
   resources: [networkpolicies]
   verbs: [get, list, watch, create, update, delete]
-# To check the Secrets that a spec names. They are never listed.
+# Those that a spec names are read, and only metadata is watched. The writes are for protectAdminPort.
 - apiGroups: [""]
   resources: [secrets]
+  verbs: [get, watch, create, update, delete]
+# The Pod Security level, and whether OpenShift assigns the IDs.
+- apiGroups: [""]
+  resources: [namespaces]
   verbs: [get]
 - apiGroups: [events.k8s.io]
   resources: [events]

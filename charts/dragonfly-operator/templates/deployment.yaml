@@ -53,6 +53,11 @@ spec:
             {{- with .Values.dragonflyImage }}
             - {{ printf "--dragonfly-image=%s" . | quote }}
             {{- end }}
+            {{- range $kind, $peers := .Values.instanceNetworkPolicy }}
+            {{- with $peers }}
+            - {{ printf "--allow-%s=%s" $kind (toJson .) | quote }}
+            {{- end }}
+            {{- end }}
             {{- range $manager.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -61,6 +66,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
+            - name: POD_IPS
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIPs
             - name: WATCH_NAMESPACE
               value: {{ join "," .Values.watchNamespaces | quote }}
           ports:

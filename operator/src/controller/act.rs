@@ -14,15 +14,16 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tracing::{Instrument, debug, warn};
 
+use super::access::Access;
 use super::events::{Events, Notice};
 use super::peers::Peers;
 use super::snapshot::Snapshot;
 use super::{Context, Key, Stored, lookup, pods};
-use crate::election::{Cause, Marks, Observed, Plan, Step, Storage};
+use crate::election::{Cause, Marks, Member, Observed, Plan, Step, Storage};
 use crate::objects::pod::SNAPSHOT_VOLUME;
 use crate::objects::{Kind, merge};
 use crate::request::{self, BRISK, within};
-use crate::server::{self, ADMIN_PORT, Login, Session};
+use crate::server::{self, ADMIN_PORT, Door, Login, Session};
 
 /// With its link down, a replica is writable as soon as it reads `REPLICAOF NO ONE`, but replies
 /// half a second later. By then kubelet's own update would have got to kube-proxy before ours.
@@ -40,6 +41,8 @@ pub(super) enum Error {
     Server(String, server::Error),
     #[error("pod {0} is no longer as it was seen")]
     Changed(String),
+    #[error("pod {0} stays shut: {1}")]
+    Unprepared(String, String),
     #[error("the Lease has lapsed")]
     NotLeading,
 }
@@ -54,6 +57,7 @@ pub(super) struct Actor<'a> {
     pub context: &'a Arc<Context>,
     pub key: &'a Key,
     pub events: &'a Events,
+    pub access: &'a Access,
     pub peers: &'a mut Peers,
     pub snapshot: &'a Snapshot,
     pub seen: &'a Observed,
@@ -81,7 +85,44 @@ impl Actor<'_> {
                 _ => {}
             }
         }
+        if plan.is_idle() && !self.seen.paused {
+            self.adjust_doors().await?;
+        }
         outcomes.into_iter().collect()
+    }
+
+    fn door(&self, pod: &PodId) -> Result<Door, Error> {
+        let door = pods::door(self.pod(pod)?);
+        Ok(Door { max_clients: self.access.client_limit().unwrap_or(door.max_clients), ..door })
+    }
+
+    /// Follows `spec.config.maxclients`. It is done here, since elsewhere it could undo a fence.
+    async fn adjust_doors(&self) -> Result<(), Error> {
+        let is_known = |member: &&Member| {
+            self.access.is_known() && (member.has_door || self.access.client_limit().is_some())
+        };
+        for member in self
+            .seen
+            .members
+            .iter()
+            .filter(|member| !member.terminating && member.server().is_some())
+            .filter(is_known)
+        {
+            let limit = self
+                .peers
+                .get(&member.id.uid)
+                .and_then(|peer| peer.client_limit)
+                .filter(|limit| *limit > 0);
+            let door = self.door(&member.id)?;
+            if limit.is_some_and(|limit| limit != door.max_clients) {
+                self.check_lease()?;
+                self.session(&member.id)?
+                    .open_door(door)
+                    .await
+                    .map_err(|error| Error::Server(member.id.name.clone(), error))?;
+            }
+        }
+        Ok(())
     }
 
     async fn take_in_order<'s>(
@@ -129,7 +170,13 @@ impl Actor<'_> {
         let (pod, outcome) = match step {
             Step::Fence(pod) => (pod, self.session(pod)?.fence().await),
             Step::Open(pod) => {
-                (pod, self.session(pod)?.open_door(pods::door(self.pod(pod)?)).await)
+                // The session is older than the push, so if it still works, it has the same process.
+                self.access
+                    .prepare(&pod.uid)
+                    .await
+                    .map_err(|why| Error::Unprepared(pod.name.clone(), why))?;
+                self.check_lease()?;
+                (pod, self.session(pod)?.open_door(self.door(pod)?).await)
             }
             Step::CatchUp { master, successor } => {
                 (successor, self.session(successor)?.catch_up(&self.session(master)?).await)
@@ -243,7 +290,14 @@ impl Actor<'_> {
             (None, Some(outside)) => (outside.clone(), outside.address()),
             (None, None) => return Ok(()),
         };
+        let own = master
+            .and_then(|master| self.peers.get(&master.uid))
+            .map(|master| master.endpoint.password());
         let following = Following {
+            password: own
+                .transpose()
+                .map_err(|error| Error::Server(name.clone(), error))?
+                .flatten(),
             context: self.context.clone(),
             key: self.key.clone(),
             source,
@@ -327,15 +381,19 @@ struct Following {
     context: Arc<Context>,
     key: Key,
     source: ReplicaOf,
+    /// That of an own master's admin port.
+    password: Option<String>,
     keeps_snapshots: bool,
 }
 
 impl Following {
     async fn run(self, pod: &str, session: Session) -> Result<(), Error> {
-        let Self { context, key, source, keeps_snapshots } = self;
+        let Self { context, key, source, password, keeps_snapshots } = self;
         let password = match &source.password_from_secret {
-            Some(selector) => lookup::secret(&context, &key, selector).await?,
-            None => None,
+            Some(selector) => lookup::secret(&context, &key, &selector.name)
+                .await?
+                .and_then(|secret| secret.text(&selector.key)),
+            None => password,
         };
         let login = Login {
             username: source.username.unwrap_or_default(),

@@ -50,6 +50,12 @@ impl Watched for Stored {
     }
 }
 
+impl Watched for dragonfly_api::DragonflyUser {
+    fn api(client: Client, namespace: Option<&str>, (): &()) -> Api<Self> {
+        typed_api(client, namespace)
+    }
+}
+
 impl Watched for k8s_openapi::api::core::v1::Pod {
     fn api(client: Client, namespace: Option<&str>, (): &()) -> Api<Self> {
         typed_api(client, namespace)
@@ -218,6 +224,11 @@ impl<K: Watched> Feed<K> {
                 }
                 Ok(Some(Err(error))) => {
                     warn!(%error, "cannot watch {plural}; trying on");
+                    // A CRD that is not installed must not keep the other kinds from being served.
+                    if matches!(&error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404)
+                    {
+                        self.take(Event::InitDone);
+                    }
                     sleep(retry.next_delay()).await;
                 }
                 Ok(None) | Err(_) => events = start(),

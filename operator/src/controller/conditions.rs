@@ -21,7 +21,7 @@ pub(super) struct Finding {
     pub message: String,
 }
 
-fn finding(holds: Option<bool>, reason: &str, message: impl Into<String>) -> Finding {
+pub(super) fn finding(holds: Option<bool>, reason: &str, message: impl Into<String>) -> Finding {
     Finding { holds, reason: reason.into(), message: message.into() }
 }
 
@@ -33,7 +33,7 @@ pub(super) fn no(reason: &str, message: impl Into<String>) -> Finding {
     finding(Some(false), reason, message)
 }
 
-fn list(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
+pub(super) fn list(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
     let mut shown: Vec<_> =
         items.into_iter().take(MOST_LISTED + 1).map(|item| item.to_string()).collect();
     if let Some(extra) = shown.get_mut(MOST_LISTED) {

@@ -29,7 +29,7 @@ impl Notice {
         Self { type_: EventType::Normal, reason: reason.into(), note }
     }
 
-    fn warning(reason: &str, note: String) -> Self {
+    pub(super) fn warning(reason: &str, note: String) -> Self {
         Self { type_: EventType::Warning, ..Self::normal(reason, note) }
     }
 
@@ -141,6 +141,10 @@ impl Events {
             uid: Some(uid.into()),
             ..Default::default()
         };
+        Self::about(context, about)
+    }
+
+    pub(super) fn about(context: &Arc<Context>, about: ObjectReference) -> Self {
         Self { context: context.clone(), about }
     }
 
@@ -270,7 +274,14 @@ impl Events {
                 {
                     Notice::warning
                 }
-                (condition::PROTECTED | condition::SNAPSHOTS, "False") if is_new => Notice::warning,
+                (condition::CONFIGURED, "False") if now.reason == "PodsBehind" => continue,
+                (
+                    condition::PROTECTED
+                    | condition::SNAPSHOTS
+                    | condition::CONFIGURED
+                    | condition::SECURED,
+                    "False",
+                ) if is_new => Notice::warning,
                 (condition::UP_TO_DATE, "False") if is_new => Notice::normal,
                 (condition::SPEC_APPLIED, "Unknown") if is_new && now.reason == "Paused" => {
                     Notice::warning

@@ -12,6 +12,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{Instrument, debug, error, info_span, warn};
 
+use super::access::Access;
 use super::act::{Actor, Error};
 use super::events::{Events, Notice};
 use super::peers::Peers;
@@ -35,13 +36,14 @@ pub(super) struct Running {
     pub uid: String,
     context: Arc<Context>,
     key: Key,
-    wakes: [Arc<Notify>; 2],
+    /// For the passes, the upkeep and the access.
+    wakes: [Arc<Notify>; 3],
     task: JoinHandle<()>,
 }
 
 impl Running {
     pub(super) fn start(context: Arc<Context>, key: Key, uid: String) -> Self {
-        let wakes = [Arc::default(), Arc::default()];
+        let wakes = <[Arc<Notify>; 3]>::default();
         let span = info_span!("instance", namespace = key.namespace, name = key.name);
         let task = tokio::spawn(
             run(context.clone(), key.clone(), uid.clone(), wakes.clone()).instrument(span),
@@ -52,16 +54,28 @@ impl Running {
     pub(super) fn wake(&self) {
         self.wakes.iter().for_each(|wake| wake.notify_one());
     }
+
+    pub(super) fn wake_access(&self) {
+        let [.., access] = &self.wakes;
+        access.notify_one();
+    }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
         self.task.abort();
+        self.context.secrets.forget(&self.key);
+        self.context.board.post(&self.key, Default::default());
         self.context.metrics.forget_instance(&self.key.namespace, &self.key.name);
     }
 }
 
-async fn run(context: Arc<Context>, key: Key, uid: String, [wake, wake_upkeep]: [Arc<Notify>; 2]) {
+async fn run(
+    context: Arc<Context>,
+    key: Key,
+    uid: String,
+    [wake, wake_upkeep, wake_access]: [Arc<Notify>; 3],
+) {
     loop {
         let events = Events::new(&context, &key, &uid);
         let (report, outcome) = watch::channel(None);
@@ -69,12 +83,15 @@ async fn run(context: Arc<Context>, key: Key, uid: String, [wake, wake_upkeep]: 
             report.send_replace(Some(latest));
             wake.notify_one();
         });
-        let (peers, timers, born) = (Peers::new(wake.clone()), Timers::default(), Instant::now());
+        let access = Access::new(&context, &key, wake.clone());
+        let (peers, timers, born) =
+            (Peers::new(wake.clone(), access.keyring()), Timers::default(), Instant::now());
         let passes = Passes {
             context: &context,
             key: &key,
             uid: &uid,
             events: &events,
+            access: &access,
             outcome,
             peers,
             timers,
@@ -84,7 +101,11 @@ async fn run(context: Arc<Context>, key: Key, uid: String, [wake, wake_upkeep]: 
             snapshots: saves::Requests::default(),
         }
         .run(&wake);
-        if AssertUnwindSafe(async { tokio::join!(passes, upkeep) }).catch_unwind().await.is_err() {
+        if AssertUnwindSafe(async { tokio::join!(passes, upkeep, access.run(&wake_access)) })
+            .catch_unwind()
+            .await
+            .is_err()
+        {
             error!("starting afresh after a panic");
         }
         sleep(WAITING).await;
@@ -96,6 +117,7 @@ struct Passes<'a> {
     key: &'a Key,
     uid: &'a str,
     events: &'a Events,
+    access: &'a Access,
     outcome: watch::Receiver<Option<Outcome>>,
     peers: Peers,
     timers: Timers,
@@ -139,6 +161,7 @@ impl Passes<'_> {
         let Some(mut snapshot) = Snapshot::cached(self.context, self.key) else {
             return Ok(Some(SETTLED));
         };
+        self.snapshots.collect();
         self.peers.ask(&snapshot).await;
         let (mut seen, mut plan) = self.decide(&snapshot);
         if !plan.is_idle() {
@@ -155,9 +178,16 @@ impl Passes<'_> {
             snapshot = live;
         }
         self.peers.set_paces(&seen, &plan);
+        self.access.attend(&snapshot, &self.peers.take_returned());
         self.warn_of_emptying(&snapshot, &seen, &plan);
 
-        let Self { context, key, events, .. } = *self;
+        let Self { context, key, events, access, .. } = *self;
+        let findings = access
+            .findings(&snapshot)
+            .filter(|findings| findings.are_complete(snapshot.resource.metadata.generation));
+        findings.iter().for_each(|findings| context.board.post(key, findings.arrivals()));
+        let asked =
+            snapshot.resource.spec.as_ref().ok().and_then(|spec| spec.network_policy.as_ref());
         let outcome = self.outcome.borrow().clone();
         let facts = Facts {
             snapshot: &snapshot,
@@ -165,6 +195,9 @@ impl Passes<'_> {
             plan: &plan,
             peers: &self.peers,
             outcome: outcome.as_ref(),
+            access: findings.as_ref(),
+            admits_scrapers: !context.settings.cluster.scrapers.is_empty()
+                || asked.is_some_and(|policy| !policy.scrapers.is_empty()),
         };
         let mut status = status::describe(&facts);
         status.snapshot_request = self.snapshots.advance(&facts, events, self.peers.wake());
@@ -173,6 +206,7 @@ impl Passes<'_> {
             context,
             key,
             events,
+            access,
             peers: &mut self.peers,
             snapshot: &snapshot,
             seen: &seen,

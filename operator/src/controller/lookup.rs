@@ -1,51 +1,110 @@
-//! Checks the Secrets and ConfigMaps that a spec refers to. They are read by name, never listed,
-//! and nothing of them is kept.
+//! Reads the Secrets and ConfigMaps that a spec refers to, by name.
 
 use std::collections::BTreeMap;
 
 use dragonfly_api::{DragonflySpec, Problem};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret, SecretKeySelector};
+use k8s_openapi::api::core::v1;
 use kube::Api;
 
 use super::{Context, Key};
 use crate::objects::arguments::Variables;
-use crate::objects::references::{self, Reference, Store};
+use crate::objects::references::{self, Store};
 use crate::request::{self, PATIENT, within};
+use crate::server::tls::Identity;
 
-type Contents = BTreeMap<String, String>;
+/// Or a ConfigMap.
+pub(super) struct Secret {
+    pub version: String,
+    data: BTreeMap<String, Vec<u8>>,
+}
 
-/// The values of the server's variables, or what is missing.
+impl Secret {
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.data.contains_key(key)
+    }
+
+    pub(super) fn text(&self, key: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(self.data.get(key)?).into_owned())
+    }
+
+    pub(super) fn texts(&self) -> impl Iterator<Item = (String, String)> {
+        self.data.keys().filter_map(|key| Some((key.clone(), self.text(key)?)))
+    }
+}
+
+/// The values of the server's variables, or why a new pod would not work.
 pub(super) async fn fetch(
     context: &Context,
     key: &Key,
     spec: &DragonflySpec,
 ) -> Result<Result<Variables, Vec<Problem>>, request::Error> {
     let mut stores = BTreeMap::new();
-    let (mut variables, mut missing) = (Variables::new(), Vec::new());
+    let (mut variables, mut problems) = (Variables::new(), Vec::new());
     for reference in references::of(spec) {
-        let id = (reference.store, reference.name.clone());
+        let references::Reference { store, name, key: entry, field, .. } = &reference;
+        let id = (*store, name.clone());
         if !stores.contains_key(&id) {
-            stores.insert(id.clone(), read(context, key, reference.store, &reference.name).await?);
+            stores.insert(id.clone(), read(context, key, *store, name).await?);
         }
         let contents = stores.get(&id).and_then(Option::as_ref);
-        match contents.and_then(|contents| contents.get(&reference.key)) {
-            Some(value) => variables.extend(reference.variable.map(|name| (name, value.clone()))),
+        match contents.and_then(|contents| contents.text(entry)) {
+            Some(_) if reference.is_password => {
+                problems.extend(password(contents, name, entry, field).err())
+            }
+            Some(value) => variables.extend(reference.variable.map(|name| (name, value))),
             None if reference.optional => {}
-            None => missing.push(problem(&reference, contents.is_some())),
+            None => problems.push(missing(*store, name, entry, field, contents.is_some())),
         }
     }
-    missing.dedup();
-    Ok(if missing.is_empty() { Ok(variables) } else { Err(missing) })
+    let tls = spec
+        .tls_secret_ref
+        .as_ref()
+        .and_then(|secret| stores.get(&(Store::Secret, secret.name.clone()?))?.as_ref());
+    problems.extend(tls.and_then(identity).and_then(Result::err));
+    problems.dedup();
+    Ok(if problems.is_empty() { Ok(variables) } else { Err(problems) })
 }
 
-/// One key of a Secret, if it is there.
+/// None if a key is missing.
+pub(super) fn identity(secret: &Secret) -> Option<Result<Identity, Problem>> {
+    Some(Identity::read(&secret.text("tls.crt")?, &secret.text("tls.key")?).map_err(|fault| {
+        Problem {
+            reason: "InvalidCertificate",
+            field: "spec.tlsSecretRef".into(),
+            cure: format!("{fault}; correct the Secret"),
+        }
+    }))
+}
+
+/// As it is stored, a last newline too: that is what the server and the clients get from the Secret.
+pub(super) fn password(
+    secret: Option<&Secret>,
+    name: &str,
+    key: &str,
+    field: &str,
+) -> Result<String, Problem> {
+    let bytes = secret
+        .and_then(|secret| secret.data.get(key))
+        .ok_or_else(|| missing(Store::Secret, name, key, field, secret.is_some()))?;
+    let text = String::from_utf8(bytes.clone())
+        .ok()
+        .filter(|text| !text.is_empty() && !text.contains('\0'));
+    text.ok_or_else(|| Problem {
+        reason: "InvalidPassword",
+        field: field.into(),
+        cure: format!(
+            "the key {key:?} of Secret {name:?} is empty, or is not text; put a password there"
+        ),
+    })
+}
+
+/// The instance is woken when it changes.
 pub(super) async fn secret(
     context: &Context,
     key: &Key,
-    selector: &SecretKeySelector,
-) -> Result<Option<String>, request::Error> {
-    let contents = read(context, key, Store::Secret, &selector.name).await?;
-    Ok(contents.and_then(|mut contents| contents.remove(&selector.key)))
+    name: &str,
+) -> Result<Option<Secret>, request::Error> {
+    read(context, key, Store::Secret, name).await
 }
 
 async fn read(
@@ -53,45 +112,50 @@ async fn read(
     key: &Key,
     store: Store,
     name: &str,
-) -> Result<Option<Contents>, request::Error> {
+) -> Result<Option<Secret>, request::Error> {
     // The name becomes part of a URL.
     if !name.starts_with(char::is_alphanumeric)
         || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
     {
         return Ok(None);
     }
-    let as_text = |(key, bytes): (String, k8s_openapi::ByteString)| {
-        (key, String::from_utf8_lossy(&bytes.0).into_owned())
-    };
-    Ok(match store {
+    let (client, bytes) =
+        (context.client.clone(), |(key, bytes): (String, k8s_openapi::ByteString)| (key, bytes.0));
+    let found = match store {
         Store::Secret => {
+            context.secrets.follow(key, name);
             let secret = within(
                 PATIENT,
-                Api::<Secret>::namespaced(context.client.clone(), &key.namespace).get_opt(name),
+                Api::<v1::Secret>::namespaced(client, &key.namespace).get_opt(name),
             )
             .await?;
-            secret.map(|secret| secret.data.into_iter().flatten().map(as_text).collect())
+            secret.map(|secret| {
+                (secret.metadata, secret.data.into_iter().flatten().map(bytes).collect())
+            })
         }
         Store::ConfigMap => {
             let map = within(
                 PATIENT,
-                Api::<ConfigMap>::namespaced(context.client.clone(), &key.namespace).get_opt(name),
+                Api::<v1::ConfigMap>::namespaced(client, &key.namespace).get_opt(name),
             )
             .await?;
             map.map(|map| {
-                map.binary_data
-                    .into_iter()
-                    .flatten()
-                    .map(as_text)
-                    .chain(map.data.into_iter().flatten())
-                    .collect()
+                let texts =
+                    map.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes()));
+                (
+                    map.metadata,
+                    map.binary_data.into_iter().flatten().map(bytes).chain(texts).collect(),
+                )
             })
         }
-    })
+    };
+    Ok(found.map(|(metadata, data)| Secret {
+        version: metadata.resource_version.unwrap_or_default(),
+        data,
+    }))
 }
 
-fn problem(reference: &Reference, exists: bool) -> Problem {
-    let Reference { store, name, key, field, .. } = reference;
+fn missing(store: Store, name: &str, key: &str, field: &str, exists: bool) -> Problem {
     let cure = match exists {
         true => {
             format!("{store:?} {name:?} has no key {key:?}; add the key, or correct this field")
@@ -100,6 +164,6 @@ fn problem(reference: &Reference, exists: bool) -> Problem {
             "{store:?} {name:?} does not exist in this namespace; create it, or correct this field"
         ),
     };
-    let reason = if *store == Store::Secret { "SecretMissing" } else { "ConfigMapMissing" };
-    Problem { reason, field: field.clone(), cure }
+    let reason = if store == Store::Secret { "SecretMissing" } else { "ConfigMapMissing" };
+    Problem { reason, field: field.into(), cure }
 }

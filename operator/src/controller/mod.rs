@@ -3,6 +3,7 @@
 //! kube's `Controller` is not used: its one store cannot span a list of namespaces, its triggers
 //! share one back-off, and a panic in one reconcile ends them all.
 
+mod access;
 mod act;
 mod cache;
 mod conditions;
@@ -13,16 +14,18 @@ mod peers;
 mod pods;
 mod revision;
 mod saves;
+mod secrets;
 mod snapshot;
 mod status;
 mod storage;
 mod stored;
 mod upkeep;
+mod users;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use dragonfly_api::keys;
+use dragonfly_api::{DragonflyUser, keys};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::{Client, ResourceExt};
@@ -31,7 +34,7 @@ use tracing::{info, warn};
 
 use crate::lease::Leadership;
 use crate::metrics::Metrics;
-use crate::objects::Kind;
+use crate::objects::{Kind, platform};
 use cache::{Cache, Watches};
 use instance::Running;
 use stored::Stored;
@@ -41,6 +44,7 @@ pub struct Settings {
     pub namespaces: Vec<String>,
     pub operator_namespace: String,
     pub default_image: String,
+    pub cluster: platform::Cluster,
 }
 
 /// Names an instance.
@@ -48,6 +52,13 @@ pub struct Settings {
 struct Key {
     namespace: String,
     name: String,
+}
+
+impl Key {
+    /// Where what concerns every instance of a namespace is filed.
+    fn whole_namespace(&self) -> Self {
+        Self { namespace: self.namespace.clone(), name: String::new() }
+    }
 }
 
 struct Context {
@@ -58,6 +69,9 @@ struct Context {
     instances: Cache<Stored>,
     pods: Cache<Pod>,
     claims: Cache<DynamicObject>,
+    users: Cache<DragonflyUser>,
+    board: users::Board,
+    secrets: secrets::Secrets,
     owned: BTreeMap<Kind, Cache<DynamicObject>>,
 }
 
@@ -105,6 +119,7 @@ impl Controller {
         metrics: Arc<Metrics>,
     ) -> Self {
         let (changed, changes) = mpsc::unbounded_channel();
+        let secrets = secrets::Secrets::watch(&client, &settings.namespaces, changed.clone());
         let watches = Watches::new(client.clone(), &settings.namespaces, changed);
         let instances = watches.add((), "", |instance: &Stored| instance.metadata.name.clone());
         // All that a Service of ours could select, so that strangers are seen too.
@@ -113,14 +128,26 @@ impl Controller {
         let claims = watches.add(claim_resource(), &labelled, |claim: &DynamicObject| {
             claim.labels().get(keys::APP).cloned()
         });
+        let users = watches.add((), "", |_: &DragonflyUser| Some(String::new()));
         // By label, since a restore strips the owner references.
         let by_label = |object: &DynamicObject| object.labels().get(keys::INSTANCE).cloned();
         let owned = Kind::ALL
             .into_iter()
             .map(|kind| (kind, watches.add(kind.resource(), keys::INSTANCE, by_label)))
             .collect();
-        let context =
-            Context { client, settings, leadership, metrics, instances, pods, claims, owned };
+        let context = Context {
+            client,
+            settings,
+            leadership,
+            metrics,
+            instances,
+            pods,
+            claims,
+            users,
+            board: users::Board::default(),
+            secrets,
+            owned,
+        };
         Self { context: Arc::new(context), changes, unfilled: watches.unfilled() }
     }
 
@@ -145,10 +172,12 @@ impl Controller {
                 () = stand_by => return,
             }
             info!("leading");
+            let context = self.context.clone();
             self.context.metrics.leader.set(1);
             tokio::select! {
                 () = leadership.lost() => warn!("lost the Lease; standing by"),
                 () = self.lead() => return,
+                () = users::write_statuses(&context) => {}
             }
             self.context.metrics.leader.set(0);
         }
@@ -157,7 +186,7 @@ impl Controller {
     /// Dropping this ends every instance's task, wherever it is. Each step is safe to stop after.
     async fn lead(&mut self) {
         let mut running = HashMap::new();
-        for key in self.context.instances.keys() {
+        for key in self.context.instances.keys().into_iter().chain(self.context.users.keys()) {
             self.wake(&mut running, key);
         }
         while let Some(key) = self.changes.recv().await {
@@ -166,6 +195,12 @@ impl Controller {
     }
 
     fn wake(&self, running: &mut HashMap<Key, Running>, key: Key) {
+        if key == key.whole_namespace() {
+            self.context.board.review(&key.namespace);
+            let concerned =
+                running.iter().filter(|(instance, _)| instance.namespace == key.namespace);
+            return concerned.for_each(|(_, task)| task.wake_access());
+        }
         let uid = self.context.instances.get(&key, &key.name).and_then(|instance| instance.uid());
         if running.get(&key).is_some_and(|task| Some(&task.uid) != uid.as_ref()) {
             running.remove(&key);

@@ -1,21 +1,21 @@
 //! The operator's connections to one instance's servers.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use super::pods;
 use super::snapshot::Snapshot;
 use super::storage::{self, Place};
-use crate::election::{Member, Observed, Plan, Report, Server, Verdict};
+use crate::election::{Member, Observed, Plan, Report, Verdict};
 use crate::server::{
-    self, ADMIN_PORT, Contact, ENDS_ON_FAILED_LOAD, Heartbeat, Saves, Session, Version,
+    self, Contact, ENDS_ON_FAILED_LOAD, Endpoint, Heartbeat, Keyring, Reading, Saves, Session,
+    Version,
 };
 
 /// A reading that takes this long has the heartbeat find out why.
@@ -27,10 +27,11 @@ pub(super) struct Peers {
     /// By pod UID.
     all: BTreeMap<String, Peer>,
     wake: Arc<Notify>,
+    keyring: watch::Receiver<Keyring>,
 }
 
 pub(super) struct Peer {
-    ip: IpAddr,
+    pub endpoint: Endpoint,
     heartbeat: Heartbeat,
     /// The connection on which the last report was read.
     session: Option<Session>,
@@ -38,13 +39,25 @@ pub(super) struct Peer {
     report: Report,
     pub version: Option<Version>,
     pub saves: Saves,
+    pub client_limit: Option<u32>,
+    /// It has answered on a new connection, or its door has opened.
+    has_returned: bool,
     /// Why a server that replies gave no report.
     pub complaint: Option<String>,
 }
 
 impl Peers {
-    pub(super) fn new(wake: Arc<Notify>) -> Self {
-        Self { all: BTreeMap::new(), wake }
+    pub(super) fn new(wake: Arc<Notify>, keyring: watch::Receiver<Keyring>) -> Self {
+        Self { all: BTreeMap::new(), wake, keyring }
+    }
+
+    /// The UIDs of the pods that may be new processes, or were out of reach, since the last call.
+    pub(super) fn take_returned(&mut self) -> Vec<String> {
+        let returned = self
+            .all
+            .iter_mut()
+            .filter_map(|(uid, peer)| std::mem::take(&mut peer.has_returned).then_some(uid));
+        returned.cloned().collect()
     }
 
     pub(super) fn wake(&self) -> &Arc<Notify> {
@@ -57,12 +70,14 @@ impl Peers {
 
     /// Asks all pods at once, so that a dead one costs one wait at most.
     pub(super) async fn ask(&mut self, snapshot: &Snapshot) {
-        self.all.retain(|uid, peer| snapshot.pod(uid).and_then(pods::ip) == Some(peer.ip));
+        self.all.retain(|uid, peer| {
+            snapshot.pod(uid).and_then(pods::ip) == Some(peer.endpoint.address.ip())
+        });
         for (_, pod) in &snapshot.pods {
-            if let Some(ip) = pods::ip(pod) {
+            if let Some(endpoint) = pods::endpoint(pod, self.keyring.clone()) {
                 self.all
                     .entry(pods::id(pod).uid)
-                    .or_insert_with(|| Peer::new(ip, self.wake.clone()));
+                    .or_insert_with(|| Peer::new(endpoint, self.wake.clone()));
             }
         }
         join_all(self.all.values_mut().map(Peer::ask)).await;
@@ -72,6 +87,12 @@ impl Peers {
         let member = |(ordinal, pod): &(u32, Arc<_>)| {
             let peer = self.get(&pods::id(pod).uid);
             let report = peer.map_or(Report::Down, |peer| peer.report(pods::dates_snapshot(pod)));
+            // A mesh's proxy takes connections for a server that has ended.
+            let report = if report == Report::Busy(Duration::ZERO) && pods::has_ended(pod) {
+                Report::Down
+            } else {
+                report
+            };
             let is_old = peer
                 .and_then(|peer| peer.version)
                 .is_some_and(|version| version < ENDS_ON_FAILED_LOAD);
@@ -119,11 +140,13 @@ impl Peers {
 }
 
 impl Peer {
-    fn new(ip: IpAddr, wake: Arc<Notify>) -> Self {
-        let heartbeat = Heartbeat::start(SocketAddr::new(ip, ADMIN_PORT), wake);
+    fn new(endpoint: Endpoint, wake: Arc<Notify>) -> Self {
+        let heartbeat = Heartbeat::start(endpoint.clone(), wake);
         Self {
-            ip,
+            endpoint,
             heartbeat,
+            client_limit: None,
+            has_returned: false,
             session: None,
             following: None,
             report: Report::Down,
@@ -169,9 +192,10 @@ impl Peer {
         self.report = tokio::select! {
             biased;
             report = unanswered => report,
-            reading = read(self.ip, self.session.take(), &mut self.version) => match reading {
-                Ok((session, (mut server, saves))) => {
-                    (self.session, self.saves) = (Some(session), saves);
+            reading = read(&self.endpoint, self.session.take(), &mut self.version) => match reading {
+                Ok((session, is_new, Reading { mut server, saves, client_limit })) => {
+                    self.has_returned |= is_new || client_limit != self.client_limit;
+                    (self.session, self.saves, self.client_limit) = (Some(session), saves, client_limit);
                     server.pending_follow = server.pending_follow.or(following.then_some(Duration::ZERO));
                     Report::Answered(server)
                 }
@@ -193,19 +217,20 @@ impl Drop for Peer {
     }
 }
 
+/// Also says whether the connection is new.
 async fn read(
-    ip: IpAddr,
+    endpoint: &Endpoint,
     kept: Option<Session>,
     version: &mut Option<Version>,
-) -> Result<(Session, (Server, Saves)), server::Error> {
+) -> Result<(Session, bool, Reading), server::Error> {
     if let Some(session) = kept {
         match session.read().await {
             Err(server::Error::Command(_)) => {}
-            reading => return reading.map(|server| (session, server)),
+            reading => return reading.map(|reading| (session, false, reading)),
         }
     }
-    let session = Session::open(ip).await?;
+    let session = Session::open(endpoint).await?;
     *version = session.version;
-    let server = session.read().await?;
-    Ok((session, server))
+    let reading = session.read().await?;
+    Ok((session, true, reading))
 }

@@ -3,16 +3,18 @@
 use std::net::IpAddr;
 
 use dragonfly_api::{PodId, keys};
-use k8s_openapi::api::core::v1::{Container, Pod};
+use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
 use kube::ResourceExt;
+use tokio::sync::watch;
 
 use super::snapshot::Snapshot;
 use super::storage;
 use crate::election::{Label, Marks, Member, Report};
+use crate::objects::admin_port::{NEEDS_VARIABLE, PASSWORD_VARIABLE};
 use crate::objects::arguments::{DEFAULT_MAX_CLIENTS, Flags, Variables};
 use crate::objects::hooks::KEEPER;
 use crate::objects::pod::CONTAINER;
-use crate::server::Door;
+use crate::server::{Door, Endpoint, Keyring, Protection};
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Membership {
@@ -64,6 +66,38 @@ pub(super) fn ip(pod: &Pod) -> Option<IpAddr> {
     status.pod_ip.as_ref()?.parse().ok()
 }
 
+pub(super) fn protection(pod: &Pod) -> Protection {
+    let variable =
+        |name| container(pod)?.env.as_ref()?.iter().rfind(|variable| variable.name == name);
+    let Some(needs) = variable(NEEDS_VARIABLE) else { return Protection::default() };
+    let source = variable(PASSWORD_VARIABLE)
+        .and_then(|password| password.value_from.as_ref()?.secret_key_ref.as_ref());
+    Protection {
+        password_key: source.map(|source| source.key.clone()),
+        tls: needs.value.as_deref() == Some("tls"),
+    }
+}
+
+pub(super) fn endpoint(pod: &Pod, keyring: watch::Receiver<Keyring>) -> Option<Endpoint> {
+    Some(Endpoint::new(ip(pod)?, protection(pod), keyring))
+}
+
+fn server_status(pod: &Pod) -> Option<&ContainerStatus> {
+    pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|status| status.name == CONTAINER)
+}
+
+/// Whether kubelet has seen the server's process end, and has not started another.
+pub(super) fn has_ended(pod: &Pod) -> bool {
+    let state = server_status(pod).and_then(|status| status.state.as_ref());
+    state.is_some_and(|state| {
+        state.terminated.is_some()
+            || state
+                .waiting
+                .as_ref()
+                .is_some_and(|waiting| waiting.reason.as_deref() == Some("CrashLoopBackOff"))
+    })
+}
+
 fn has_condition(pod: &Pod, type_: &str) -> bool {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
     conditions.any(|condition| condition.type_ == type_ && condition.status == "True")
@@ -100,13 +134,13 @@ pub(super) fn dates_snapshot(pod: &Pod) -> bool {
     hook.is_some_and(|command| command.iter().any(|word| word == KEEPER))
 }
 
-/// The end of the log of the server's last process, if that failed. It is not for the status.
+/// The end of the log of the server's last process, if that gave up. It is not for the status.
 pub(super) fn last_words(pod: &Pod) -> Option<&str> {
-    let statuses = pod.status.as_ref()?.container_statuses.as_ref()?;
-    let server = statuses.iter().find(|status| status.name == CONTAINER)?;
+    let server = server_status(pod)?;
     [&server.state, &server.last_state]
         .into_iter()
-        .find_map(|state| state.as_ref()?.terminated.as_ref())?
+        .find_map(|state| state.as_ref()?.terminated.as_ref())
+        .filter(|end| end.exit_code == 1)?
         .message
         .as_deref()
 }
@@ -191,6 +225,14 @@ pub(super) fn member(pod: &Pod, ordinal: u32, report: Report, snapshot: &Snapsho
 
 /// Kubernetes' word for why the pod does not run, such as `ImagePullBackOff`.
 pub(super) fn trouble(pod: &Pod) -> Option<String> {
+    let threads = last_words(pod)
+        .and_then(|log| log.split_once(" threads, so ")?.0.rsplit(' ').next()?.parse::<u32>().ok());
+    if let Some(threads) = threads {
+        let needed = threads.saturating_mul(256);
+        return Some(format!(
+            "its {threads} threads need a maxmemory of {needed} MiB, which is by default 80% of the memory limit; raise that, or set a CPU limit or --proactor_threads in spec.args"
+        ));
+    }
     let status = pod.status.as_ref()?;
     let unscheduled = status
         .conditions

@@ -26,6 +26,16 @@ pub(super) struct Requests {
 }
 
 impl Requests {
+    /// To be called before the servers are asked, so that their reports show what has finished.
+    pub(super) fn collect(&mut self) {
+        if let Some((request, outcome)) = &mut self.running
+            && let Ok(done) = outcome.try_recv()
+        {
+            self.finished = Some(Request { request: request.clone(), done });
+            self.running = None;
+        }
+    }
+
     /// Gives the last request that was dealt with.
     pub(super) fn advance(
         &mut self,
@@ -34,12 +44,6 @@ impl Requests {
         wake: &Arc<Notify>,
     ) -> Option<Request> {
         let resource = &facts.snapshot.resource;
-        if let Some((request, outcome)) = &mut self.running
-            && let Ok(done) = outcome.try_recv()
-        {
-            self.finished = Some(Request { request: request.clone(), done });
-            self.running = None;
-        }
         let Some(request) = resource.annotations().get(keys::SNAPSHOT) else {
             self.finished = None;
             return None;
@@ -106,6 +110,10 @@ pub(super) fn condition(facts: &Facts) -> Option<Finding> {
     let unloadable = pods.iter().find_map(|(member, pod)| {
         let is_running = matches!(&member.report, Report::Answered(server) if !server.loading);
         let log = pods::last_words(pod).filter(|_| !is_running)?;
+        // A damaged summary ends the process with no word after the one that it is loading.
+        let is_damaged = log.contains("Rdb load failed")
+            || log.contains("Failed to load snapshot")
+            || log.lines().last().is_some_and(|line| line.contains("] Loading "));
         let name = &member.id.name;
         let older = "move its newest *-summary.dfs file away, and the one before it is loaded";
         Some(match storage::place(pod) {

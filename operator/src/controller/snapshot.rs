@@ -16,7 +16,7 @@ use super::{Context, Key, Stored};
 use crate::election::{Member, Observed, Route, Schedule, Timeouts};
 use crate::objects::merge::{Claim, Owner};
 use crate::objects::pod::SNAPSHOT_VOLUME;
-use crate::objects::{Kind, stranded};
+use crate::objects::{Kind, admin_port, stranded};
 use crate::request::{self, BRISK, within};
 
 /// A pass walks the wanted ordinals, so an absurd size must not hold up other instances.
@@ -100,7 +100,7 @@ impl Snapshot {
         let stateful_set = named_alike(Kind::StatefulSet);
         let set_uid = stateful_set.as_ref().and_then(|set| set.uid());
         let mut snapshot = Self {
-            revision: Revision::new(&resource, stateful_set.as_deref()),
+            revision: None,
             budget: named_alike(Kind::PodDisruptionBudget),
             claims: context.claims.of(key),
             resource,
@@ -119,7 +119,23 @@ impl Snapshot {
             }
         }
         snapshot.pods.sort_by_key(|(ordinal, _)| *ordinal);
+        snapshot.revision = Revision::new(&snapshot);
         snapshot
+    }
+
+    /// Whether the admin port that new pods will follow needs TLS.
+    pub(super) fn master_has_tls(&self) -> bool {
+        let Ok(spec) = &self.resource.spec else { return false };
+        let master = self
+            .resource
+            .status
+            .record
+            .as_ref()
+            .and_then(|record| self.pod(&record.master.as_ref()?.uid));
+        // A lone pod is followed by none, and a standby's pods follow a master without TLS.
+        let master = master.filter(|_| spec.replicas > 1 || self.pods.len() > 1);
+        spec.replica_of.is_none()
+            && master.map_or(admin_port::has_tls(spec), |master| pods::protection(master).tls)
     }
 
     /// Whether the same servers would be asked.
@@ -146,10 +162,15 @@ impl Snapshot {
 
     /// Where a new pod would keep its snapshots.
     pub(super) fn next_place(&self) -> Option<Place> {
+        storage::place(&self.next_pod()?)
+    }
+
+    /// A pod as the StatefulSet would make it now.
+    pub(super) fn next_pod(&self) -> Option<Pod> {
         let (_, pod) = stranded::pod(&json!(self.stateful_set.as_deref()?), 0);
         let mut pod: Pod = serde_json::from_value(pod).ok()?;
         pod.metadata.namespace = self.resource.namespace();
-        storage::place(&pod)
+        Some(pod)
     }
 
     /// The claims that were made from the template of this name, each with its ordinal.

@@ -4,6 +4,7 @@ use dragonfly_api::{DragonflyStatus, PodState, condition, phase};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 
+use super::access;
 use super::conditions::{self, Finding};
 use super::peers::Peers;
 use super::saves;
@@ -18,6 +19,9 @@ pub(super) struct Facts<'a> {
     pub plan: &'a Plan,
     pub peers: &'a Peers,
     pub outcome: Option<&'a Outcome>,
+    /// None while some pod has yet to report on the latest.
+    pub access: Option<&'a access::Findings>,
+    pub admits_scrapers: bool,
 }
 
 impl Facts<'_> {
@@ -70,6 +74,15 @@ pub(super) fn describe(facts: &Facts) -> DragonflyStatus {
             name: member.id.name.clone(),
             role: role.map(|role| role.as_str().into()),
             sync: format!("{state:?}"),
+            behind: match facts.access {
+                Some(access) => access.behind(&member.id.name),
+                None => before
+                    .pods
+                    .iter()
+                    .filter(|pod| pod.name == member.id.name)
+                    .flat_map(|pod| pod.behind.clone())
+                    .collect(),
+            },
         }
     };
     DragonflyStatus {
@@ -86,6 +99,7 @@ pub(super) fn describe(facts: &Facts) -> DragonflyStatus {
             .into_iter()
             .chain(saves::condition(facts).map(|finding| (condition::SNAPSHOTS, finding)))
             .map(|(type_, finding)| stamp(type_, finding, before.condition(type_), generation))
+            .chain(access_conditions(facts))
             .collect(),
         last_snapshot: saves::last(facts),
         snapshot_request: before.snapshot_request.clone(),
@@ -93,7 +107,36 @@ pub(super) fn describe(facts: &Facts) -> DragonflyStatus {
     }
 }
 
-fn stamp(
+/// Until every pod has reported they stay as they were, with the generation that they were for.
+fn access_conditions(facts: &Facts) -> Vec<Condition> {
+    let resource = &facts.snapshot.resource;
+    let types = [condition::CONFIGURED, condition::SECURED];
+    let Some(access) = facts.access else {
+        return types
+            .iter()
+            .filter_map(|type_| resource.status.condition(type_).cloned())
+            .collect();
+    };
+    let configured = match facts.seen.paused {
+        true => conditions::finding(None, "Paused", "spec.paused is set."),
+        false => access.configured(),
+    };
+    let secured =
+        resource.spec.as_ref().ok().and_then(|spec| access.secured(spec, facts.admits_scrapers));
+    let findings = types.into_iter().zip([Some(configured), secured]);
+    findings
+        .filter_map(|(type_, finding)| {
+            Some(stamp(
+                type_,
+                finding?,
+                resource.status.condition(type_),
+                resource.metadata.generation,
+            ))
+        })
+        .collect()
+}
+
+pub(super) fn stamp(
     type_: &str,
     finding: Finding,
     before: Option<&Condition>,

@@ -1,6 +1,7 @@
 //! The NetworkPolicy and the PodDisruptionBudget.
 
 use dragonfly_api::Metadata;
+use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 use serde_json::{Value, json};
 
 use super::{Blueprint, Desired, Kind, metadata, selector};
@@ -9,16 +10,30 @@ use crate::server::{ADMIN_PORT, CLIENT_PORT};
 pub(super) fn network_policy(blueprint: Blueprint) -> Option<Desired> {
     let own_pods = json!({"matchLabels": selector(blueprint.name)});
     let rule = |port: i32, from: Value| json!({"ports": [{"protocol": "TCP", "port": port}], "from": from});
-    let same_namespace = || json!([{"podSelector": {}}]);
+    let (asked, cluster) =
+        (blueprint.spec.network_policy.clone().unwrap_or_default(), blueprint.cluster);
+    let with = |first: &[&Value], more: [&Vec<NetworkPolicyPeer>; 2]| {
+        first
+            .iter()
+            .map(|peer| json!(peer))
+            .chain(more.into_iter().flatten().map(|peer| json!(peer)))
+            .collect::<Value>()
+    };
+    let same_namespace = json!({"podSelector": {}});
     let operator = json!({
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": blueprint.operator_namespace}},
         "podSelector": {"matchLabels": {"control-plane": "controller-manager"}},
     });
-    let mut ingress = vec![
-        rule(CLIENT_PORT.into(), same_namespace()),
-        rule(ADMIN_PORT.into(), json!([operator, {"podSelector": own_pods}])),
-    ];
-    ingress.extend(blueprint.spec.memcached().map(|port| rule(port, same_namespace())));
+    let clients = with(&[&same_namespace], [&cluster.clients, &asked.clients]);
+    let admins =
+        with(&[&operator, &json!({"podSelector": own_pods})], [&cluster.scrapers, &asked.scrapers]);
+    let mut ingress =
+        vec![rule(CLIENT_PORT.into(), clients.clone()), rule(ADMIN_PORT.into(), admins)];
+    ingress.extend(blueprint.spec.memcached().map(|port| rule(port, clients)));
+    // The operator looks at the certificate that clients are shown.
+    ingress.extend(
+        blueprint.spec.tls_secret_ref.as_ref().map(|_| rule(CLIENT_PORT.into(), json!([operator]))),
+    );
     let spec = json!({"podSelector": own_pods, "policyTypes": ["Ingress"], "ingress": ingress});
     blueprint
         .spec

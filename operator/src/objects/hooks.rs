@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 use super::pod::CONTAINER;
 
 const ADMIN: &str = include_str!("scripts/admin.sh");
+const HOLD: &str = include_str!("scripts/snapshot-hold.sh");
+const CLIENT_CA: &str = include_str!("scripts/client-ca.sh");
 const DOOR: &str = include_str!("scripts/door.sh");
 const SELF_FENCE: &str = include_str!("scripts/self-fence.sh");
 const SNAPSHOTS: &str = include_str!("scripts/snapshots.sh");
@@ -28,13 +30,16 @@ pub(super) fn grace_period(spec: &DragonflySpec, saves: bool) -> i64 {
 
 pub(super) fn lifecycle(spec: &DragonflySpec, saves: bool) -> Value {
     let keep = spec.snapshot.as_ref().and_then(|snapshot| snapshot.keep).unwrap_or(0);
+    let has_authority =
+        spec.authentication.as_ref().is_some_and(|auth| auth.client_ca_cert_secret.is_some());
+    let authority = if has_authority { CLIENT_CA } else { "" };
     let post_start = match saves {
-        true => shell(&[DOOR, SELF_FENCE, SNAPSHOTS], KEEPER, keep),
-        false => shell(&[DOOR, SELF_FENCE], "self-fence", ""),
+        true => shell(&[HOLD, DOOR, SELF_FENCE, authority, SNAPSHOTS], KEEPER, keep),
+        false => shell(&[HOLD, DOOR, SELF_FENCE, authority], "self-fence", ""),
     };
     // The final snapshot needs the rest.
     let hold = (grace_period(spec, saves) / 3).min(LONGEST_HOLD);
-    let pre_stop = shell(&[DOOR, PRE_STOP], "pre-stop", hold);
+    let pre_stop = shell(&[HOLD, DOOR, PRE_STOP], "pre-stop", hold);
     json!({"postStart": {"exec": {"command": post_start}}, "preStop": {"exec": {"command": pre_stop}}})
 }
 

@@ -136,6 +136,10 @@ impl Owner<'_> {
         for part in owned_parts(desired.kind) {
             put(&mut object, part, desired.body.pointer(part).cloned());
         }
+        // Unless the spec names one, the policy is left to whoever set it on the Service.
+        if let Some(policy) = desired.body.pointer("/spec/ipFamilyPolicy") {
+            put(&mut object, "/spec/ipFamilyPolicy", Some(policy.clone()));
+        }
         if let Some(live) = live.filter(|_| is_pinned(desired)) {
             let pin = entries(live, "/spec/selector").remove(keys::POD_NAME);
             put_entry(&mut object, "/spec/selector", keys::POD_NAME, pin);

@@ -1,11 +1,13 @@
 //! Spec in, Kubernetes objects out. Names, selectors, ports and arguments are the Go operator's.
 
+pub mod admin_port;
 pub mod arguments;
 mod guards;
 pub mod hooks;
 pub mod immutable;
 pub mod merge;
 mod metadata;
+pub mod platform;
 pub mod pod;
 mod probes;
 pub mod references;
@@ -39,6 +41,12 @@ pub struct Blueprint<'a> {
     pub default_image: &'a str,
     /// The NetworkPolicy admits the operator's pods from here.
     pub operator_namespace: &'a str,
+    pub cluster: &'a platform::Cluster,
+    pub namespace: platform::Namespace,
+    /// The key of the admin Secret that has the password, if the admin port is protected.
+    pub admin_key: Option<&'a str>,
+    /// Whether the admin port that new pods will follow needs TLS.
+    pub master_has_tls: bool,
     /// The value of the `restart` annotation.
     pub restart: Option<&'a str>,
     /// A label that the instance's pods have and strangers lack, while there are any.

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::arguments::{self, DOOR_VARIABLE, Flags, Variables};
-use super::{Blueprint, digest, drop_unset, hooks, metadata, probes, selector};
+use super::{Blueprint, admin_port, digest, drop_unset, hooks, metadata, probes, selector};
 use crate::server::{ADMIN_PORT, CLIENT_PORT};
 
 pub const CONTAINER: &str = "dragonfly";
@@ -30,6 +30,8 @@ const NOT_FOR_PODS: &[&str] = &[
     "paused",
     "failover",
     "rollout",
+    "config",
+    "networkPolicy",
     "replicaOf",
     "claimRetention",
     "readService",
@@ -43,6 +45,7 @@ const NOT_FOR_PODS: &[&str] = &[
 /// Changes when the user changes the pods, and never because our own template did.
 pub fn spec_digest(spec: &DragonflySpec) -> String {
     let mut spec = spec.clone();
+    spec.authentication.iter_mut().for_each(|auth| auth.password_overlap = None);
     if let Some(snapshot) = &mut spec.snapshot {
         snapshot.enable_on_master_only = false;
         snapshot
@@ -73,7 +76,13 @@ fn saves(spec: &DragonflySpec) -> bool {
 
 pub(super) fn template(blueprint: Blueprint, fetched: &Variables) -> Result<Value, Problem> {
     let Blueprint { name, spec, .. } = blueprint;
+    admin_port::check(blueprint)?;
     let mut metadata = metadata::for_pods(spec);
+    // Sidecars are listed before the server, by the user or by a mesh.
+    metadata
+        .annotations
+        .entry("kubectl.kubernetes.io/default-container".into())
+        .or_insert(CONTAINER.into());
     metadata.labels.extend(selector(name));
     metadata.annotations.extend(hooks::velero_annotations(spec));
     metadata.annotations.insert(keys::SPEC_DIGEST.into(), spec_digest(spec));
@@ -88,7 +97,6 @@ pub(super) fn template(blueprint: Blueprint, fetched: &Variables) -> Result<Valu
         metadata.annotations.insert(keys::MAX_CLIENTS.into(), door.max_clients.to_string());
         containers.push(container(blueprint, door, &features));
     }
-    let default_security = (!spec.skip_fs_group).then(|| json!({"fsGroup": 999}));
     let (affinity, spread) = scheduling(blueprint);
     Ok(json!({
         "metadata": metadata,
@@ -97,7 +105,7 @@ pub(super) fn template(blueprint: Blueprint, fetched: &Variables) -> Result<Valu
             "containers": users_first(&spec.additional_containers, containers),
             "volumes": users_first(&spec.additional_volumes, features.volumes),
             "imagePullSecrets": spec.image_pull_secrets,
-            "securityContext": spec.pod_security_context.as_ref().map(|context| json!(context)).or(default_security),
+            "securityContext": blueprint.namespace.pod_security(spec),
             "readinessGates": spec.enable_replication_readiness_gate.then(|| json!([{"conditionType": keys::REPLICATION_READY}])),
             "affinity": affinity,
             "topologySpreadConstraints": spread,
@@ -123,14 +131,21 @@ fn container(blueprint: Blueprint, door: arguments::WithDoor, features: &Feature
     let mut env: Vec<_> = door.env.iter().map(|variable| json!(variable)).collect();
     env.push(json!({"name": "HEALTHCHECK_PORT", "value": ADMIN_PORT.to_string()}));
     let password = spec.authentication.as_ref().and_then(|auth| auth.password_from_secret.as_ref());
-    env.extend(
-        password.map(|key| json!({"name": "DFLY_requirepass", "valueFrom": {"secretKeyRef": key}})),
-    );
+    match blueprint.admin_key {
+        Some(key) => env.extend(admin_port::variables(blueprint, key)),
+        None => env.extend(password.map(|key| json!({"name": admin_port::PASSWORD_VARIABLE, "valueFrom": {"secretKeyRef": key}}))),
+    }
+    // `::` takes IPv4 as well. The user's own arguments and variables win.
+    let binds = ["DFLY_bind", "DFLY_admin_bind"]
+        .into_iter()
+        .filter(|name| blueprint.cluster.has_ipv6 && spec.env.iter().all(|own| own.name != *name));
+    env.extend(binds.map(|name| json!({"name": name, "value": "::"})));
     env.push(json!({"name": DOOR_VARIABLE, "value": "0"}));
 
     let args: Vec<_> = BASE_ARGUMENTS
         .map(String::from)
         .into_iter()
+        .filter(|arg| arg != "--admin_nopass" || blueprint.admin_key.is_none())
         .chain(door.args)
         .chain(features.args.clone())
         .collect();
@@ -144,7 +159,7 @@ fn container(blueprint: Blueprint, door: arguments::WithDoor, features: &Feature
         "ports": ports,
         "volumeMounts": features.mounts,
         "resources": spec.resources,
-        "securityContext": spec.container_security_context,
+        "securityContext": blueprint.namespace.container_security(spec),
         "livenessProbe": liveness,
         "readinessProbe": readiness,
         "startupProbe": startup,
@@ -193,7 +208,9 @@ impl Features {
                 "--tls_cert_file=/etc/dragonfly-tls/tls.crt",
                 "--tls_key_file=/etc/dragonfly-tls/tls.key",
             ];
-            all.args.extend(flags.map(String::from));
+            all.args
+                .extend(flags.into_iter().skip(admin_port::has_tls(spec).into()).map(String::from));
+            all.args.extend(blueprint.master_has_tls.then(|| admin_port::TLS_REPLICATION.into()));
             all.volumes.push(json!({"name": TLS_VOLUME, "secret": {"secretName": secret.name}}));
             all.mounts.push(
                 json!({"name": TLS_VOLUME, "mountPath": "/etc/dragonfly-tls", "readOnly": true}),
@@ -209,6 +226,12 @@ impl Features {
                 "/etc/dragonfly/tls",
                 "ca.crt",
             );
+        }
+        if spec.authentication.as_ref().is_some_and(|auth| auth.restrict_commands) {
+            let flags = Flags::new(&spec.args, &spec.env, &Variables::new());
+            let own =
+                flags.value("restricted_commands").map(|own| format!(",{own}")).unwrap_or_default();
+            all.args.push(format!("--restricted_commands={}{own}", admin_port::RESTRICTED));
         }
         for (volume, mount) in probes::volumes(blueprint) {
             all.volumes.push(volume);

@@ -6,8 +6,10 @@ use serde_json::{Value, json};
 
 use super::{Blueprint, Desired, Kind, metadata};
 
-const READY_SCRIPT: &str = include_str!("scripts/ready.sh");
-const ALIVE_SCRIPT: &str = include_str!("scripts/alive.sh");
+const READY_SCRIPT: &str =
+    concat!(include_str!("scripts/admin.sh"), include_str!("scripts/ready.sh"));
+const ALIVE_SCRIPT: &str =
+    concat!(include_str!("scripts/admin.sh"), include_str!("scripts/alive.sh"));
 
 /// In seconds: initial delay, period and timeout; then the number of failures allowed.
 type Timing = [u32; 4];

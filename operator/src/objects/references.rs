@@ -18,6 +18,7 @@ pub struct Reference {
     pub name: String,
     pub key: String,
     pub optional: bool,
+    pub is_password: bool,
     /// The variable that takes its value, if one does.
     pub variable: Option<String>,
 }
@@ -29,6 +30,7 @@ pub fn of(spec: &DragonflySpec) -> Vec<Reference> {
         name: name.into(),
         key: key.into(),
         optional: false,
+        is_password: false,
         variable: None,
     };
     let generated = |volume: &str| !spec.additional_volumes.iter().any(|own| own.name == volume);
@@ -66,7 +68,7 @@ pub fn of(spec: &DragonflySpec) -> Vec<Reference> {
     if let Some(key) = &auth.password_from_secret {
         let password =
             new("spec.authentication.passwordFromSecret", Store::Secret, &key.name, &key.key);
-        all.push(Reference { optional: key.optional == Some(true), ..password });
+        all.push(Reference { optional: key.optional == Some(true), is_password: true, ..password });
     }
     for variable in &spec.env {
         let source = variable.value_from.clone().unwrap_or_default();

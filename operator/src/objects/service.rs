@@ -51,6 +51,6 @@ fn service(
         Metadata { labels: asked.labels, annotations: asked.annotations },
     );
     metadata.labels.extend(purpose.map(|purpose| (keys::SERVICE.into(), purpose.into())));
-    let spec = json!({"type": given(&asked.type_).unwrap_or("ClusterIP"), "ports": ports, "selector": selector});
+    let spec = json!({"type": given(&asked.type_).unwrap_or("ClusterIP"), "ipFamilyPolicy": given(&asked.ip_family_policy), "ports": ports, "selector": selector});
     Desired::new(Kind::Service, name, metadata, json!({"spec": spec}))
 }

@@ -8,6 +8,8 @@ use super::merge::{Claim, Owner};
 use super::*;
 
 const OWNER: Owner = Owner { name: "cache", uid: "uid" };
+static CLUSTER: platform::Cluster =
+    platform::Cluster { has_ipv6: false, clients: Vec::new(), scrapers: Vec::new() };
 const BASE: &str = "--alsologtostderr --break_replication_on_master_restart=true --primary_port_http_enabled=false --admin_port=9999 --admin_nopass";
 
 fn spec(fields: Value) -> DragonflySpec {
@@ -20,6 +22,10 @@ fn blueprint(spec: &DragonflySpec) -> Blueprint<'_> {
         spec,
         default_image: DEFAULT_IMAGE,
         operator_namespace: "system",
+        cluster: &CLUSTER,
+        namespace: Default::default(),
+        admin_key: None,
+        master_has_tls: false,
         restart: None,
         member_label: None,
         budget_closed: false,
@@ -285,6 +291,64 @@ fn the_spec_digest_is_stable_and_follows_only_what_is_in_a_pod() {
         json!({"annotations": {"a": "b"}}),
     ] {
         assert_ne!(digest(fields), digest(json!({})));
+    }
+}
+
+/// Whether the policy lets a pod with these labels, in that namespace, reach a port.
+fn admits(policy: &Value, port: u16, namespace: &str, labels: &Value) -> bool {
+    let selects = |selector: &Value, labels: &Value| {
+        selector["matchLabels"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .all(|(key, value)| labels[key] == *value)
+    };
+    let is_peer = |peer: &Value| {
+        let is_there = match &peer["namespaceSelector"] {
+            Value::Null => namespace == "own",
+            selector => selects(selector, &json!({"kubernetes.io/metadata.name": namespace})),
+        };
+        is_there && selects(&peer["podSelector"], labels)
+    };
+    let rules = policy["spec"]["ingress"].as_array().unwrap().iter();
+    rules
+        .filter(|rule| rule["ports"][0]["port"] == port)
+        .flat_map(|rule| rule["from"].as_array().unwrap())
+        .any(is_peer)
+}
+
+#[test]
+fn the_network_policy_admits_every_connection_that_is_needed_and_no_other() {
+    let peer = |name| json!([{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}}]);
+    let spec = spec(
+        json!({"memcachedPort": 11211, "tlsSecretRef": {"name": "tls"}, "networkPolicy": {"clients": peer("shop"), "scrapers": peer("team-metrics")}}),
+    );
+    let peers = |name| serde_json::from_value(peer(name)).unwrap();
+    let cluster = platform::Cluster {
+        has_ipv6: false,
+        clients: peers("gateway"),
+        scrapers: peers("metrics"),
+    };
+    let objects = supporting(Blueprint { cluster: &cluster, ..blueprint(&spec) });
+    let policy = &objects.iter().find(|object| object.kind == Kind::NetworkPolicy).unwrap().body;
+    let (any, operator) = (json!({}), json!({"control-plane": "controller-manager"}));
+    for (who, namespace, labels, ports) in [
+        ("an application", "own", &any, &[6379, 11211][..]),
+        ("a replica, or the backup hook", "own", &json!(selector("cache")), &[6379, 9999, 11211]),
+        ("another instance's pod", "own", &json!(selector("other")), &[6379, 11211]),
+        ("the operator", "system", &operator, &[6379, 9999]),
+        ("its neighbour", "system", &any, &[]),
+        ("a look-alike elsewhere", "other", &operator, &[]),
+        ("the spec's client", "shop", &any, &[6379, 11211]),
+        ("the chart's client", "gateway", &any, &[6379, 11211]),
+        ("the spec's scraper", "team-metrics", &any, &[9999]),
+        ("the chart's scraper", "metrics", &any, &[9999]),
+    ] {
+        let open: Vec<_> = [6379, 9999, 11211]
+            .into_iter()
+            .filter(|port| admits(policy, *port, namespace, labels))
+            .collect();
+        assert_eq!(open, ports, "{who}");
     }
 }
 

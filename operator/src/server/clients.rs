@@ -38,13 +38,18 @@ impl<'a> Client<'a> {
         !self.is_on_admin_port() && !link_to_master && !self.field("laddr").is_empty()
     }
 
-    /// Neither a replica, nor the operator, nor one of our scripts on loopback.
+    pub(super) fn is_own_script(&self) -> bool {
+        let host = self
+            .field("addr")
+            .rsplit_once(':')
+            .map_or("", |(host, _)| host.trim_matches(['[', ']']));
+        self.is_on_admin_port() && ["127.0.0.1", "::1", "::ffff:127.0.0.1"].contains(&host)
+    }
+
+    /// Neither a replica, nor the operator, nor one of our scripts.
     pub(super) fn is_stranger_on_admin_port(&self) -> bool {
-        let from = self.field("addr");
-        let local =
-            from.starts_with("127.0.0.1:") || from.trim_start_matches('[').starts_with("::1");
         self.is_on_admin_port()
-            && !local
+            && !self.is_own_script()
             && !self.is_replica()
             && !self.field("name").starts_with(CLIENT_NAME)
     }

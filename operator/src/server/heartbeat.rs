@@ -1,7 +1,5 @@
 //! Tells a dead process, a dead node and a busy server apart, long before Kubernetes does.
 
-use std::io::ErrorKind;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +9,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::CLIENT_NAME;
+use super::{CLIENT_NAME, Endpoint, Error};
 
 const MASTER_BEAT: Duration = Duration::from_millis(200);
 const REPLICA_BEAT: Duration = Duration::from_secs(2);
@@ -47,11 +45,17 @@ pub struct Heartbeat {
 }
 
 impl Heartbeat {
-    pub fn start(address: SocketAddr, wake: Arc<Notify>) -> Self {
+    pub fn start(endpoint: Endpoint, wake: Arc<Notify>) -> Self {
         let (report, contact) = watch::channel(Contact::Answering);
         let (pace, paced) = watch::channel(Pace::default());
-        let beat =
-            Beat { address, report, pace: paced, wake, unanswered_since: None, silent_since: None };
+        let beat = Beat {
+            endpoint,
+            report,
+            pace: paced,
+            wake,
+            unanswered_since: None,
+            silent_since: None,
+        };
         Self { contact, pace, task: tokio::spawn(beat.run()) }
     }
 
@@ -79,7 +83,7 @@ impl Drop for Heartbeat {
 }
 
 struct Beat {
-    address: SocketAddr,
+    endpoint: Endpoint,
     report: watch::Sender<Contact>,
     pace: watch::Receiver<Pace>,
     wake: Arc<Notify>,
@@ -106,7 +110,7 @@ impl Beat {
             (self.unanswered_since, self.silent_since) = (None, None);
         }
         if self.report.send_if_modified(|last| std::mem::replace(last, contact) != contact) {
-            tracing::debug!(address = %self.address, ?contact);
+            tracing::debug!(address = %self.endpoint.address, ?contact);
             self.wake.notify_one();
         }
     }
@@ -115,14 +119,12 @@ impl Beat {
     /// so since `since` at the latest.
     async fn dial(&mut self, since: Instant) -> Option<TcpStream> {
         let started = Instant::now();
-        match timeout(PATIENCE, TcpStream::connect(self.address)).await {
+        match timeout(PATIENCE, self.endpoint.connect()).await {
             Ok(Ok(stream)) => {
                 self.silent_since = None;
                 return Some(stream);
             }
-            Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => {
-                self.publish(Contact::Refused)
-            }
+            Ok(Err(Error::Refused)) => self.publish(Contact::Refused),
             Ok(Err(_)) | Err(_) => {
                 sleep_until(started + REDIAL).await;
                 let silent_for = self.silent_since.get_or_insert(since).elapsed();
@@ -134,7 +136,14 @@ impl Beat {
 
     /// Beats on one connection for as long as it is of use.
     async fn listen(&mut self, stream: TcpStream) -> Option<()> {
-        stream.set_nodelay(true).ok()?;
+        let (endpoint, began) = (self.endpoint.clone(), Instant::now());
+        self.unanswered_since.get_or_insert(began);
+        let Ok(stream) = self.await_reply(endpoint.log_in(stream), began).await? else {
+            // It runs, even if it will not talk to us. The passes say why.
+            self.publish(Contact::Answering);
+            sleep(PATIENCE).await;
+            return None;
+        };
         let mut stream = BufReader::with_capacity(128, stream);
         let (mut named, mut reply) = (None, Vec::new());
         loop {
@@ -147,7 +156,12 @@ impl Beat {
             let sent = Instant::now();
             self.unanswered_since.get_or_insert(sent);
             stream.write_all(request.as_bytes()).await.ok()?;
-            self.await_reply(&mut stream, &mut reply, sent).await?;
+            reply.clear();
+            // Any line will do, `-LOADING` too.
+            self.await_reply(stream.read_until(b'\n', &mut reply), sent)
+                .await?
+                .ok()
+                .filter(|bytes| *bytes > 0)?;
             self.publish(Contact::Answering);
             let beat = if pace.fast { MASTER_BEAT } else { REPLICA_BEAT };
             tokio::select! {
@@ -159,15 +173,9 @@ impl Beat {
         }
     }
 
-    /// Any line will do, `-LOADING` too. While there is none, new connections show whether the
-    /// node is still there: its kernel accepts them even for a frozen process.
-    async fn await_reply(
-        &mut self,
-        stream: &mut BufReader<TcpStream>,
-        reply: &mut Vec<u8>,
-        sent: Instant,
-    ) -> Option<()> {
-        reply.clear();
+    /// While there is no reply, new connections show whether the node is still there: its kernel
+    /// accepts them even for a frozen process.
+    async fn await_reply<T>(&mut self, reply: impl Future<Output = T>, sent: Instant) -> Option<T> {
         let diagnose = async {
             let mut since = sent;
             sleep_until(sent + PATIENCE).await;
@@ -192,7 +200,7 @@ impl Beat {
         };
         tokio::select! {
             biased;
-            read = stream.read_until(b'\n', reply) => read.ok().filter(|bytes| *bytes > 0).map(drop),
+            reply = reply => Some(reply),
             () = diagnose => {
                 // The time of silence says nothing about the process.
                 self.unanswered_since = None;
@@ -216,7 +224,11 @@ mod tests {
     #[tokio::test]
     async fn follows_a_process_that_hangs_recovers_and_dies() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let heartbeat = Heartbeat::start(listener.local_addr().unwrap(), Arc::default());
+        let address = listener.local_addr().unwrap();
+        let mut endpoint =
+            Endpoint::new(address.ip(), Default::default(), watch::Sender::default().subscribe());
+        endpoint.address = address;
+        let heartbeat = Heartbeat::start(endpoint, Arc::default());
         await_contact(
             &heartbeat,
             |contact| matches!(contact, Contact::Busy(lasted) if *lasted >= 2 * PATIENCE),

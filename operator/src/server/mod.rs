@@ -1,15 +1,21 @@
 //! Dragonfly's protocol, as spoken on the admin port: reports, commands and heartbeats.
 
+pub mod acl;
 mod clients;
+mod endpoint;
+mod error;
 mod heartbeat;
 mod info;
 mod saving;
 mod session;
+pub mod tls;
 
+pub use endpoint::{Endpoint, Keyring, Protection};
+pub use error::Error;
 pub use heartbeat::{Contact, Heartbeat};
 pub use info::{ENDS_ON_FAILED_LOAD, OLDEST_VERSION, Version};
 pub use saving::Saves;
-pub use session::{Door, Error, Login, Session};
+pub use session::{Door, Login, Reading, Session};
 
 pub const CLIENT_PORT: u16 = 6379;
 pub const ADMIN_PORT: u16 = 9999;

@@ -2,62 +2,40 @@
 //! connection, which is never reopened, so no command can reach a process that has restarted since.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, FromRedisValue, RedisConnectionInfo, RedisError, Value};
-use tokio::net::TcpStream;
+use redis::{AsyncConnectionConfig, FromRedisValue, RedisConnectionInfo, Value};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::clients::{self, Client, FOLLOW_NAME};
 use super::info::Info;
 use super::saving::{FileName, HOLD, Saves};
-use super::{ADMIN_PORT, CLIENT_NAME, OLDEST_VERSION, Version};
+use super::{CLIENT_NAME, Endpoint, Error, OLDEST_VERSION, Version};
 use crate::election::{Role, Server};
 
-const DEADLINE: Duration = Duration::from_secs(2);
+pub(super) const DEADLINE: Duration = Duration::from_secs(2);
 /// A `REPLICAOF` that finds no host takes 20 s to fail.
 const FOLLOW_DEADLINE: Duration = Duration::from_secs(25);
 const SAVE_DEADLINE: Duration = Duration::from_secs(3600);
 /// Writes are paused meanwhile.
-const CATCH_UP_DEADLINE: Duration = Duration::from_secs(1);
+pub(super) const CATCH_UP_DEADLINE: Duration = Duration::from_secs(1);
 /// Before this release, `INFO` hides a replica's offset whenever its link is down.
 const SHOWS_OFFSET_UNLINKED: Version = Version(1, 37, 0);
 /// Before this release, a replica's own offsets are 0 until its full sync has ended.
 const OFFSETS_SURVIVE_FLUSH: Version = Version(1, 35, 0);
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("no process listens on the admin port")]
-    Refused,
-    #[error("no reply in time, so the command may or may not have run")]
-    TimedOut,
-    #[error("the reply has no readable {0}")]
-    Unreadable(&'static str),
-    #[error("the server does not take {0}")]
-    Rejected(&'static str),
-    #[error("the successor did not reach the master's offset within {CATCH_UP_DEADLINE:?}")]
-    Lagging,
-    #[error(transparent)]
-    Connect(std::io::Error),
-    #[error(transparent)]
-    Command(#[from] RedisError),
-}
-
-impl Error {
-    /// The server replied, but not as it should.
-    pub fn is_answer(&self) -> bool {
-        matches!(self, Self::Unreadable(_))
-            || matches!(self, Self::Command(error) if error.code().is_some())
-    }
-}
 
 /// The user's values for the settings that the operator holds back while a pod may not serve.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Door {
     pub max_clients: u32,
     pub partial_sync: bool,
+}
+
+pub struct Reading {
+    pub server: Server,
+    pub saves: Saves,
+    pub client_limit: Option<u32>,
 }
 
 /// How a replica logs in to its master. Empty text means none.
@@ -86,7 +64,7 @@ impl Login {
 #[derive(Clone)]
 pub struct Session {
     connection: MultiplexedConnection,
-    ip: IpAddr,
+    pub endpoint: Endpoint,
     /// When the process started, to a second.
     pub started: Option<Instant>,
     pub version: Option<Version>,
@@ -95,20 +73,21 @@ pub struct Session {
 }
 
 impl Session {
-    pub async fn open(ip: IpAddr) -> Result<Self, Error> {
-        let connect = timeout(DEADLINE, TcpStream::connect(SocketAddr::new(ip, ADMIN_PORT)));
-        let stream =
-            connect.await.map_err(|_| Error::TimedOut)?.map_err(|error| match error.kind() {
-                std::io::ErrorKind::ConnectionRefused => Error::Refused,
-                _ => Error::Connect(error),
-            })?;
-        stream.set_nodelay(true).map_err(Error::Connect)?;
+    pub async fn open(endpoint: &Endpoint) -> Result<Self, Error> {
+        let connect = async { endpoint.log_in(endpoint.connect().await?).await };
+        let stream = timeout(DEADLINE, connect).await.map_err(|_| Error::TimedOut)??;
         let settings = RedisConnectionInfo::default().set_skip_set_lib_name();
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
         let (connection, driver) =
             MultiplexedConnection::new_with_config(&settings, stream, config).await?;
         tokio::spawn(driver);
-        let session = Self { connection, ip, started: None, version: None, clustered: false };
+        let session = Self {
+            connection,
+            endpoint: endpoint.clone(),
+            started: None,
+            version: None,
+            clustered: false,
+        };
         session.run(&["CLIENT", "SETNAME", CLIENT_NAME]).await?;
         let text: String = session.ask(&["INFO", "server"]).await?;
         let info = Info::parse(&text);
@@ -130,19 +109,46 @@ impl Session {
             .map_err(|_| Error::TimedOut)??)
     }
 
-    async fn ask<T: FromRedisValue>(&self, words: &[&str]) -> Result<T, Error> {
+    pub(super) async fn ask<T: FromRedisValue>(&self, words: &[&str]) -> Result<T, Error> {
         self.ask_within(DEADLINE, words).await
     }
 
-    async fn run(&self, words: &[&str]) -> Result<(), Error> {
+    pub(super) async fn run(&self, words: &[&str]) -> Result<(), Error> {
         self.ask::<Value>(words).await.map(drop)
+    }
+
+    pub(super) async fn ask_all<T: FromRedisValue>(
+        &self,
+        batch: &redis::Pipeline,
+    ) -> Result<T, Error> {
+        Ok(timeout(DEADLINE, batch.query_async(&mut self.connection.clone()))
+            .await
+            .map_err(|_| Error::TimedOut)??)
+    }
+
+    /// None if the server has no such setting.
+    pub async fn setting(&self, name: &str) -> Result<Option<String>, Error> {
+        Ok(self.ask::<Vec<String>>(&["CONFIG", "GET", name]).await?.into_iter().nth(1))
+    }
+
+    pub async fn set(&self, name: &str, value: &str) -> Result<(), Error> {
+        self.run(&["CONFIG", "SET", name, value]).await
+    }
+
+    /// The digest of the client CA in the pod's files, if its script tells.
+    pub async fn delivered_authority(&self) -> Result<Option<String>, Error> {
+        let list: String = self.ask(&["CLIENT", "LIST"]).await?;
+        let mut scripts = clients::parse(&list).filter(|client| client.is_own_script());
+        Ok(scripts
+            .find_map(|client| client.field("name").strip_prefix("delivered-ca="))
+            .map(String::from))
     }
 
     fn went_round_door(&self, client: &Client) -> bool {
         self.clustered && client.is_stranger_on_admin_port()
     }
 
-    pub async fn read(&self) -> Result<(Server, Saves), Error> {
+    pub async fn read(&self) -> Result<Reading, Error> {
         let predates = |release| self.version.is_some_and(|version| version < release);
         // Old servers take one section at a time. The keys come after `loading`, so that a load
         // which ends in between does not pass for a small, complete copy.
@@ -154,7 +160,6 @@ impl Session {
             batch.cmd("CONFIG").arg("GET").arg(setting);
         }
         // One round trip: after a crash the node is busy, and each costs a wait for the CPU.
-        let replies = timeout(DEADLINE, batch.query_async(&mut self.connection.clone())).await;
         let (persistence, replication, keyspace, max_clients, cron, file_name): (
             String,
             String,
@@ -162,7 +167,7 @@ impl Session {
             Vec<String>,
             Vec<String>,
             Vec<String>,
-        ) = replies.map_err(|_| Error::TimedOut)??;
+        ) = self.ask_all(&batch).await?;
         let text = [persistence, replication, keyspace].join("\n");
         let info = Info::parse(&text);
         let (role, loading) = (info.role()?, info.is_loading()?);
@@ -203,7 +208,8 @@ impl Session {
                 .filter_map(|client| client.pending_follow())
                 .max(),
         };
-        Ok((server, Saves::read(&info)))
+        let client_limit = max_clients.get(1).and_then(|limit| limit.parse().ok());
+        Ok(Reading { server, saves: Saves::read(&info), client_limit })
     }
 
     async fn master_offset(&self) -> Result<u64, Error> {
@@ -217,13 +223,12 @@ impl Session {
     }
 
     pub async fn open_door(&self, door: Door) -> Result<(), Error> {
-        self.run(&["CONFIG", "SET", "replica_partial_sync", &door.partial_sync.to_string()])
-            .await?;
-        self.run(&["CONFIG", "SET", "maxclients", &door.max_clients.to_string()]).await
+        self.set("replica_partial_sync", &door.partial_sync.to_string()).await?;
+        self.set("maxclients", &door.max_clients.to_string()).await
     }
 
     pub async fn fence(&self) -> Result<(), Error> {
-        self.run(&["CONFIG", "SET", "maxclients", "0"]).await?;
+        self.set("maxclients", "0").await?;
         let close_all = async {
             loop {
                 let list: String = self.ask(&["CLIENT", "LIST"]).await?;
@@ -268,22 +273,20 @@ impl Session {
 
     async fn set_login(&self, login: &Login) -> Result<(), Error> {
         // Old servers do not know the first, and it is rarely needed.
-        let named = self.run(&["CONFIG", "SET", "masteruser", &login.username]).await;
-        let set = self.run(&["CONFIG", "SET", "masterauth", &login.password]).await;
+        let named = self.set("masteruser", &login.username).await;
+        let set = self.set("masterauth", &login.password).await;
         if login.password.is_empty() && login.username.is_empty() {
             return Ok(());
         }
-        // The server's refusal could quote the value.
         set.and(if login.username.is_empty() { Ok(()) } else { named })
-            .map_err(|_| Error::Rejected("the master's login"))
+            .map_err(|error| error.without_words("the master's login"))
     }
 
     pub async fn allow_saving(&self, allowed: bool) -> Result<(), Error> {
-        let setting: Vec<String> = self.ask(&["CONFIG", "GET", "dbfilename"]).await?;
-        match setting.get(1).and_then(|setting| FileName::parse(setting)) {
+        match self.setting("dbfilename").await?.as_deref().and_then(FileName::parse) {
             Some(name) if name.is_held == allowed => {
                 let hold = if allowed { "" } else { HOLD };
-                self.run(&["CONFIG", "SET", "dbfilename", &format!("{}{hold}", name.own)]).await
+                self.set("dbfilename", &format!("{}{hold}", name.own)).await
             }
             _ => Ok(()),
         }
@@ -291,7 +294,7 @@ impl Session {
 
     /// On a connection of its own. A process that has restarted meanwhile is held, and refuses.
     pub async fn save(&self) -> Result<(), Error> {
-        let own = Self::open(self.ip).await?;
+        let own = Self::open(&self.endpoint).await?;
         loop {
             match own.ask_within::<Value>(SAVE_DEADLINE, &["SAVE"]).await {
                 // That one began before the request.
@@ -314,7 +317,7 @@ impl Session {
         }
         self.set_login(login).await?;
         // A sibling that is ahead of the new master would get a partial sync, and diverge silently.
-        self.run(&["CONFIG", "SET", "replica_partial_sync", "false"]).await?;
+        self.set("replica_partial_sync", "false").await?;
         // Demoting a master empties the replicas that are still attached to it.
         let list: String = self.ask(&["CLIENT", "LIST"]).await?;
         for replica in clients::parse(&list).filter(|client| client.is_replica()) {
@@ -334,6 +337,6 @@ impl Session {
 
     /// An empty `cron` stops the scheduled snapshots.
     pub async fn schedule(&self, cron: &str) -> Result<(), Error> {
-        self.run(&["CONFIG", "SET", "snapshot_cron", cron]).await
+        self.set("snapshot_cron", cron).await
     }
 }

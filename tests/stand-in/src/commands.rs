@@ -6,7 +6,9 @@ use anyhow::Result;
 
 use crate::connection::Client;
 use crate::resp::{array, bulk, simple};
-use crate::{Server, replication, snapshots};
+use crate::{Server, acl, connection, replication, snapshots};
+
+const CANNOT_SET: &str = "-ERR CONFIG SET failed - argument can not be set";
 
 /// `None` leaves the command to Valkey.
 pub async fn answer(server: &Arc<Server>, id: u64, words: &[String]) -> Result<Option<Vec<u8>>> {
@@ -30,10 +32,29 @@ pub async fn answer(server: &Arc<Server>, id: u64, words: &[String]) -> Result<O
         ["config", "get", name] if server.state().settings.contains_key(name) => {
             array(&[name, server.state().settings.get(name).map_or("", String::as_str)])
         }
+        ["acl", "list"] => acl::listing(server).await?,
+        ["acl", "load"] => acl::load(server).await?,
+        ["config", "set", "requirepass", _] => {
+            server.state().settings.insert("requirepass".into(), last.clone());
+            acl::add_password(server, &last).await?
+        }
+        ["config", "set", "tls", "true"] => match connection::tls(&server.flags) {
+            Ok(tls) => {
+                server.state().tls = tls;
+                simple("+OK")
+            }
+            Err(_) => simple(CANNOT_SET),
+        },
+        ["config", "set", "slowlog_max_len" | "tcp_keepalive", value]
+            if value.parse::<u32>().is_err() =>
+        {
+            simple(CANNOT_SET)
+        }
         ["config", "set", name, _] if server.state().settings.contains_key(name) => {
             server.state().settings.insert(name.into(), last);
             simple("+OK")
         }
+        ["config", "get", _] => simple("*0"),
         ["client", "id"] => simple(format!(":{id}")),
         ["client", "setname", _] => {
             server.state().clients.entry(id).and_modify(|client| client.name = last);

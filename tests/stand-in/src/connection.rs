@@ -40,12 +40,7 @@ pub fn tls(flags: &Flags) -> Result<Option<TlsAcceptor>> {
     Ok(Some(Arc::new(config).into()))
 }
 
-pub async fn accept(
-    server: Arc<Server>,
-    listener: TcpListener,
-    admin: bool,
-    tls: Option<TlsAcceptor>,
-) -> Result<()> {
+pub async fn accept(server: Arc<Server>, listener: TcpListener, admin: bool) -> Result<()> {
     loop {
         let (stream, address) = listener.accept().await?;
         let local = stream.local_addr()?;
@@ -63,7 +58,8 @@ pub async fn accept(
             continue;
         }
         state.last_client_id += 1;
-        let (id, server, tls) = (state.last_client_id, server.clone(), tls.clone());
+        let (id, server, tls) =
+            (state.last_client_id, server.clone(), state.tls.clone().filter(|_| !admin));
         let task = tokio::spawn(async move {
             let serving = async {
                 match tls {
@@ -96,13 +92,16 @@ async fn serve(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     admin: bool,
 ) -> Result<()> {
-    let (mut client, mut valkey) = (BufReader::new(stream), server.valkey.connect().await?);
-    let mut password = server
-        .state()
-        .settings
-        .get("requirepass")
-        .cloned()
-        .filter(|password| !admin && !password.is_empty());
+    let mut client = BufReader::new(stream);
+    let mut valkey = if admin {
+        server.valkey.connect().await?
+    } else {
+        server.valkey.connect_as_client().await?
+    };
+    let password =
+        server.state().settings.get("requirepass").cloned().filter(|password| !password.is_empty());
+    let mut is_locked = admin && password.is_some() && !server.flags.is_on("admin_nopass");
+    let restricted = server.flags.get("restricted_commands").filter(|_| !admin).unwrap_or_default();
     loop {
         let words = resp::read_request(&mut client).await?;
         server.state().clients.entry(id).and_modify(|client| client.heard = Instant::now());
@@ -111,14 +110,17 @@ async fn serve(
         let Some(name) = text.first().map(|name| name.to_uppercase()) else { continue };
         let reply = match name.as_str() {
             "QUIT" => return Ok(client.write_all(b"+OK\r\n").await?),
-            "AUTH" if !admin && text.last() == server.state().settings.get("requirepass") => {
-                password = None;
+            "AUTH" if is_locked && text.get(1) == password.as_ref() => {
+                is_locked = false;
                 resp::simple("+OK")
             }
-            "AUTH" => {
+            "AUTH" if admin => {
                 resp::simple("-WRONGPASS invalid username-password pair or user is disabled.")
             }
-            _ if password.is_some() => resp::simple("-NOAUTH Authentication required."),
+            _ if is_locked => resp::simple("-NOAUTH Authentication required."),
+            _ if restricted.split(',').any(|command| command == name) => {
+                resp::simple("-ERR Cannot execute restricted command (admin only)")
+            }
             "GET" if text.last().is_some_and(|word| word.starts_with("HTTP/")) => {
                 let loading = server.valkey.ask(&["PING"]).await?.starts_with(b"-LOADING");
                 let status = if loading { "503 Service Unavailable" } else { "200 OK" };
@@ -132,7 +134,9 @@ async fn serve(
                     .await?;
                 return Ok(tokio::io::copy(&mut client, &mut tokio::io::sink()).await.map(drop)?);
             }
-            replication::LINK => return replication::feed(server, id, client, valkey).await,
+            replication::LINK => {
+                return replication::feed(server, id, client, server.valkey.connect().await?).await;
+            }
             "SUBSCRIBE" | "PSUBSCRIBE" => {
                 valkey.write_all(&resp::array(&words)).await?;
                 return Ok(copy_bidirectional(&mut client, &mut valkey).await.map(drop)?);

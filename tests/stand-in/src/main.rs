@@ -1,8 +1,10 @@
 //! A stand-in for Dragonfly: real Valkey behind Dragonfly's flags, ports and replication commands.
 //!
 //! It exists to test the Kubernetes wiring, and the contract suite holds it to the real server's
-//! answers. It has none of Dragonfly's data traps, and no ACL file, cron, S3 or memcached.
+//! answers. It has none of Dragonfly's data traps, and no cron, S3, memcached, client
+//! certificates or TLS on the admin port.
 
+mod acl;
 mod commands;
 mod connection;
 mod flags;
@@ -45,6 +47,7 @@ struct State {
     /// Whether it has had a replica, or been one. Until then its offset is 0.
     journals: bool,
     saves: snapshots::Saves,
+    tls: Option<tokio_rustls::TlsAcceptor>,
 }
 
 impl Server {
@@ -66,6 +69,8 @@ async fn main() -> Result<()> {
         ("dir", ""),
         ("dbfilename", snapshots::DEFAULT_NAME),
         ("requirepass", ""),
+        ("slowlog_max_len", "20"),
+        ("tcp_keepalive", "300"),
         ("masterauth", ""),
         ("masteruser", ""),
     ];
@@ -79,6 +84,8 @@ async fn main() -> Result<()> {
         state: Mutex::new(State { settings, ..State::default() }),
     });
 
+    server.state().tls = connection::tls(&server.flags)?;
+    acl::start(&server).await?;
     let host: IpAddr = server.flags.get("bind").unwrap_or("0.0.0.0").parse()?;
     let mut ports = JoinSet::new();
     for (port, admin) in
@@ -86,8 +93,7 @@ async fn main() -> Result<()> {
     {
         let Some(port) = port else { continue };
         let listener = TcpListener::bind(SocketAddr::new(host, port.parse()?)).await?;
-        let tls = if admin { None } else { connection::tls(&server.flags)? };
-        ports.spawn(connection::accept(server.clone(), listener, admin, tls));
+        ports.spawn(connection::accept(server.clone(), listener, admin));
     }
     eprintln!("the Dragonfly stand-in is listening");
     tokio::select! {

@@ -9,6 +9,7 @@ use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 
+use crate::acl::OWN_USER;
 use crate::flags::Flags;
 use crate::{resp, snapshots};
 
@@ -51,6 +52,7 @@ impl Valkey {
             .arg(&scratch)
             .args(["--dbfilename", "data.rdb"]);
         command.args(["--replica-announce-port", flags.port()]);
+        command.args(["--user", OWN_USER, "on", "nopass", "allkeys", "allchannels", "+@all"]);
         for (name, value) in SETTINGS {
             command.args([&format!("--{name}"), value]);
         }
@@ -63,8 +65,14 @@ impl Valkey {
         Ok((valkey, process))
     }
 
-    pub async fn connect(&self) -> Result<BufReader<UnixStream>> {
+    pub async fn connect_as_client(&self) -> Result<BufReader<UnixStream>> {
         Ok(BufReader::new(UnixStream::connect(&self.socket).await?))
+    }
+
+    pub async fn connect(&self) -> Result<BufReader<UnixStream>> {
+        let mut connection = self.connect_as_client().await?;
+        connection.write_all(&resp::array(&["AUTH", OWN_USER, "any"])).await?;
+        resp::read_reply(&mut connection).await.map(|_| connection)
     }
 
     pub async fn ask(&self, words: &[&str]) -> Result<Vec<u8>> {

@@ -151,6 +151,11 @@ impl Namespace {
         Ok(())
     }
 
+    /// Creates or replaces a Secret.
+    pub async fn secret(&self, name: &str, data: Value) -> Result<()> {
+        self.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})).await
+    }
+
     /// Says whether it was created, rather than there already.
     pub async fn create_now(&self, object: &Value) -> Result<bool> {
         let api = self.api(&text(&object["kind"])).0;
@@ -175,7 +180,7 @@ impl Namespace {
 
     fn api(&self, kind: &str) -> (Api<DynamicObject>, ApiResource) {
         let (group, version) = match kind {
-            "Dragonfly" => ("dragonflydb.io", "v1alpha1"),
+            "Dragonfly" | "DragonflyUser" => ("dragonflydb.io", "v1alpha1"),
             "StatefulSet" | "ControllerRevision" | "Deployment" => ("apps", "v1"),
             "PodDisruptionBudget" => ("policy", "v1"),
             "NetworkPolicy" => ("networking.k8s.io", "v1"),
@@ -219,6 +224,8 @@ impl Namespace {
         let mut pods: Vec<_> =
             serving.map(|endpoint| text(&endpoint["targetRef"]["name"])).collect();
         pods.sort();
+        // A dual-stack Service lists each pod twice.
+        pods.dedup();
         Ok(pods)
     }
 

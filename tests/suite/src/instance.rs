@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use dragonfly_api::DragonflyStatus;
+use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
-use crate::cluster::{Namespace, run, text};
+use crate::cluster::{Namespace, items, run, text};
 use crate::eventually;
 use crate::load::{Load, PATIENT, Tally, Target};
 use crate::server::Connection;
@@ -24,6 +25,11 @@ pub fn manifest(name: &str, mut spec: Value) -> Value {
         spec["args"] = json!(["--proactor_threads=1", "--maxmemory=300mb", "--dbfilename=dump"]);
     }
     json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "Dragonfly", "metadata": {"name": name}, "spec": spec})
+}
+
+/// `spec.authentication` for the key `password` of the Secret `auth`.
+pub fn password() -> Value {
+    json!({"passwordFromSecret": {"name": "auth", "key": "password"}})
 }
 
 pub fn claim() -> Value {
@@ -220,8 +226,56 @@ impl Instance {
         Ok(text(&self.namespace.get("Pod", pod).await?["spec"]["nodeName"]).replace("node-", ""))
     }
 
+    /// Logged in, if the pod's admin port needs its password.
     pub async fn admin(&self, pod: &str) -> Result<Connection> {
-        Connection::open(&self.ip(pod).await?, 9999).await
+        let connection = Connection::open(&self.ip(pod).await?, 9999).await?;
+        if let Some(password) = self.admin_password(pod).await? {
+            connection.call::<()>(&["AUTH", &password]).await?;
+        }
+        Ok(connection)
+    }
+
+    pub async fn admin_password(&self, pod: &str) -> Result<Option<String>> {
+        let pod = self.namespace.get("Pod", pod).await?;
+        let mut variables =
+            items(&pod["spec"]["containers"]).iter().flat_map(|container| items(&container["env"]));
+        let Some(login) = variables.find(|variable| variable["name"] == "REDISCLI_AUTH") else {
+            return Ok(None);
+        };
+        let source = &login["valueFrom"]["secretKeyRef"];
+        let encoded = self.namespace.get("Secret", &text(&source["name"])).await?["data"]
+            [text(&source["key"])]
+        .take();
+        Ok(Some(String::from_utf8(serde_json::from_value::<ByteString>(encoded)?.0)?))
+    }
+
+    /// To the pod's own client port.
+    pub async fn log_in(&self, pod: &str, user: &str, password: &str) -> Result<Connection> {
+        let connection = Connection::open(&self.ip(pod).await?, 6379).await?;
+        connection.call::<()>(&["AUTH", user, password]).await.map(|()| connection)
+    }
+
+    /// Waits until `check` passes on each pod.
+    pub async fn on_every_pod(
+        &self,
+        what: &str,
+        check: impl AsyncFn(&str) -> Result<()>,
+    ) -> Result<()> {
+        for pod in self.uids().await?.keys() {
+            eventually(&format!("on {pod}, {what}"), async || check(pod).await).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until every pod takes this login, or until each calls it wrong.
+    pub async fn await_login(&self, user: &str, password: &str, works: bool) -> Result<()> {
+        self.on_every_pod(&format!("the login of {user} works: {works}"), async |pod| {
+            match self.log_in(pod, user, password).await {
+                Err(error) if works || !error.to_string().contains("WRONGPASS") => Err(error),
+                outcome => (outcome.is_ok() == works).then_some(()).context("it works"),
+            }
+        })
+        .await
     }
 
     /// Waits until the status says Ready, and the servers, labels and endpoints bear it out. Gives
@@ -307,14 +361,10 @@ impl Instance {
     }
 
     pub async fn await_keys(&self, numbers: impl Iterator<Item = u64> + Clone) -> Result<()> {
-        for pod in self.pods().await? {
-            let name = text(&pod["metadata"]["name"]);
-            eventually(&format!("{name} has the keys"), async || {
-                self.admin(&name).await?.check_keys(numbers.clone()).await
-            })
-            .await?;
-        }
-        Ok(())
+        self.on_every_pod("the keys are there", async |pod| {
+            self.admin(pod).await?.check_keys(numbers.clone()).await
+        })
+        .await
     }
 
     pub async fn process(&self, pod: &str) -> Result<String> {

@@ -3,6 +3,7 @@
 pub mod cluster;
 pub mod instance;
 pub mod load;
+pub mod pki;
 pub mod s3;
 pub mod server;
 pub mod upstream;

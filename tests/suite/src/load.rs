@@ -22,14 +22,25 @@ pub const PATIENT: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub enum Target {
     Address(String),
+    /// With the password that clients log in with at the time.
+    Guarded(String, Arc<Mutex<String>>),
     /// Asks this Sentinel for the master before each connection.
     Sentinel(Connection),
 }
 
 impl Target {
+    async fn connect(&self, patience: Duration) -> Result<TcpStream> {
+        let mut stream = timeout(DIAL, TcpStream::connect((self.address().await?, 6379))).await??;
+        if let Self::Guarded(_, password) = self {
+            let request = format!("AUTH {}\r\n", password.lock().unwrap());
+            exchange(&mut stream, &request, patience).await?;
+        }
+        Ok(stream)
+    }
+
     pub async fn address(&self) -> Result<String> {
         match self {
-            Self::Address(ip) => Ok(ip.clone()),
+            Self::Address(ip) | Self::Guarded(ip, _) => Ok(ip.clone()),
             Self::Sentinel(sentinel) => Ok(sentinel
                 .ask::<(String, String)>("SENTINEL GET-MASTER-ADDR-BY-NAME bench")
                 .await?
@@ -86,21 +97,24 @@ impl Drop for Load {
     }
 }
 
+async fn exchange(stream: &mut TcpStream, request: &str, patience: Duration) -> Result<()> {
+    stream.write_all(request.as_bytes()).await?;
+    let mut reply = [0; 5];
+    timeout(patience, stream.read_exact(&mut reply)).await??;
+    ensure!(&reply == b"+OK\r\n");
+    Ok(())
+}
+
 async fn write(target: Target, patience: Duration, tally: Arc<Mutex<Tally>>) {
     let mut connection = None;
     for number in 1_000_000.. {
         let attempt = async {
             let mut stream = match connection.take() {
                 Some(stream) => stream,
-                None => {
-                    timeout(DIAL, TcpStream::connect((target.address().await?, 6379))).await??
-                }
+                None => target.connect(patience).await?,
             };
-            stream.write_all(format!("SET key:{number} {number}\r\n").as_bytes()).await?;
-            let mut reply = [0; 5];
-            timeout(patience, stream.read_exact(&mut reply)).await??;
-            ensure!(&reply == b"+OK\r\n");
-            Ok(stream)
+            exchange(&mut stream, &format!("SET key:{number} {number}\r\n"), patience).await?;
+            anyhow::Ok(stream)
         };
         connection = attempt.await.ok();
         {

@@ -1,5 +1,6 @@
 //! Keeps an instance's objects as its spec asks: creates, adopts, repairs and removes them.
 
+mod admin_secret;
 mod apply;
 mod members;
 mod volumes;
@@ -8,8 +9,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use dragonfly_api::{DragonflySpec, Problem, keys, validate};
+use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
-use kube::api::PropagationPolicy;
+use kube::api::{Api, PropagationPolicy};
 use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -18,12 +20,13 @@ use tracing::{debug, warn};
 use super::events::{Events, Notice};
 use super::snapshot::Snapshot;
 use super::{Context, Key, Stored, lookup, pods};
+use crate::objects::arguments::Variables;
 use crate::objects::merge::{Claim, Owner};
-use crate::objects::{self, Blueprint, Desired, Kind, immutable};
-use crate::request;
+use crate::objects::{self, Blueprint, Desired, Kind, immutable, platform};
+use crate::request::{self, PATIENT, within};
 use crate::retry::Retry;
 
-/// Secrets are not watched, so their loss is seen this much later at most.
+/// The namespace and users' ConfigMaps are not watched, so a change is seen this much later at most.
 const RECHECK: Duration = Duration::from_secs(60);
 
 /// How the last round went.
@@ -66,6 +69,7 @@ pub(super) struct Upkeep<'a> {
     events: &'a Events,
     /// For each object, digests of what was last asked for and of what the API server made of it.
     applied: BTreeMap<(Kind, String), (String, String)>,
+    has_admin_secret: bool,
 }
 
 impl<'a> Upkeep<'a> {
@@ -81,6 +85,7 @@ impl<'a> Upkeep<'a> {
             owner: Owner { name: &key.name, uid },
             events,
             applied: BTreeMap::new(),
+            has_admin_secret: false,
         }
     }
 
@@ -113,14 +118,26 @@ impl<'a> Upkeep<'a> {
         }
     }
 
-    /// Changes whenever another round could come out differently, Secrets aside.
+    /// Changes whenever another round could come out differently.
     fn inputs(&self) -> Vec<Option<String>> {
         let Self { context, key, .. } = self;
         let resource = context.instances.get(key, &key.name);
         let requests = resource.iter().flat_map(|resource| {
             let generation = resource.metadata.generation.map(|number| number.to_string());
             let annotation = |key| resource.annotations().get(key).cloned();
-            [generation, annotation(keys::RESTART), annotation(keys::SNAPSHOT_OWNERS)]
+            let master = resource
+                .status
+                .record
+                .as_ref()
+                .and_then(|record| Some(record.master.as_ref()?.uid.clone()));
+            let secrets = Some(context.secrets.changes(key).to_string());
+            [
+                generation,
+                master,
+                secrets,
+                annotation(keys::RESTART),
+                annotation(keys::SNAPSHOT_OWNERS),
+            ]
         });
         let owned = Kind::ALL.into_iter().flat_map(|kind| context.owned_by(kind, key));
         let versions = owned.chain(context.claims.of(key)).map(|object| object.resource_version());
@@ -185,6 +202,10 @@ impl<'a> Upkeep<'a> {
             spec,
             default_image: &settings.default_image,
             operator_namespace: &settings.operator_namespace,
+            cluster: &settings.cluster,
+            namespace: platform::Namespace::default(),
+            admin_key: None,
+            master_has_tls: snapshot.master_has_tls(),
             restart: snapshot.resource.annotations().get(keys::RESTART).map(String::as_str),
             member_label: member_label.as_deref(),
             budget_closed: snapshot.budget_closed() == Some(true),
@@ -197,19 +218,12 @@ impl<'a> Upkeep<'a> {
                 failed.push(desired.kind);
             }
         }
-        // While the StatefulSet is made again, only its pods tell its size.
-        let pods = snapshot.pods.iter().filter(|(_, pod)| !pods::is_terminating(pod));
-        let running = snapshot.size().or(pods.map(|(ordinal, _)| i64::from(*ordinal) + 1).max());
         match lookup::fetch(self.context, self.key, spec).await? {
             Err(missing) => problems.extend(missing),
             Ok(variables) => {
-                match objects::stateful_set(blueprint, &variables, running.unwrap_or(0)) {
-                    Err(problem) => problems.push(problem),
-                    Ok(desired) => {
-                        let applied = self.apply_stateful_set(snapshot, &desired, problems).await;
-                        outcome.pods_held_back = !gather(applied, problems)?;
-                    }
-                }
+                let applied =
+                    self.apply_stateful_set(snapshot, blueprint, &variables, problems).await;
+                outcome.pods_held_back = !gather(applied, problems)?;
             }
         }
         gather(self.claim_buckets(snapshot).await, problems)?;
@@ -223,9 +237,24 @@ impl<'a> Upkeep<'a> {
     async fn apply_stateful_set(
         &mut self,
         snapshot: &Snapshot,
-        desired: &Desired,
+        blueprint: Blueprint<'_>,
+        variables: &Variables,
         problems: &mut Vec<Problem>,
     ) -> Result<(), Failure> {
+        let admin_key = self.keep_admin_secret(snapshot, blueprint).await?;
+        let namespaces = Api::<Namespace>::all(self.context.client.clone());
+        let namespace = match within(PATIENT, namespaces.get_metadata(&self.key.namespace)).await {
+            Ok(namespace) => platform::Namespace::new(&namespace.metadata),
+            // Hand-written rules may not let it be read.
+            Err(error) if error.is_refusal() => platform::Namespace::default(),
+            Err(error) => return Err(error.into()),
+        };
+        let blueprint = Blueprint { admin_key: admin_key.as_deref(), namespace, ..blueprint };
+        // While the StatefulSet is made again, only its pods tell its size.
+        let pods = snapshot.pods.iter().filter(|(_, pod)| !pods::is_terminating(pod));
+        let running = snapshot.size().or(pods.map(|(ordinal, _)| i64::from(*ordinal) + 1).max());
+        let desired = &objects::stateful_set(blueprint, variables, running.unwrap_or(0))
+            .map_err(Failure::Problem)?;
         let live = snapshot.stateful_set.as_deref().map(|live| json!(live));
         if let Some(problem) = live.as_ref().and_then(|live| immutable::shrinkage(desired, live)) {
             return Err(Failure::Problem(problem));

@@ -1,15 +1,18 @@
-# ask COMMANDS [SECONDS [HOST]]
-ask() { printf '%s\r\nQUIT\r\n' "$1" | nc -w "${2:-2}" "${3:-localhost}" 9999; }
-# A loading server ignores QUIT, so the wait is short.
-setting() { ask "CONFIG GET $1" 1 | awk 'NR == 5 { sub(/\r$/, ""); print }'; }
-# The server's inline commands have no quoting.
-word() { printf '$%s\r\n%s\r\n' "$(printf %s "$1" | wc -c)" "$1"; }
-set_file_name() { ask "$(printf '*4\r\n' && word CONFIG && word SET && word dbfilename && word "$1" && printf PING)" 1; }
-# The server refuses to save under a name with this extension, which the operator takes off again.
-hold() {
-  held=$(setting dbfilename)
-  case $held in
-    '' | *.held-by-operator*) return 1 ;;
+# talk SECONDS HOST: a connection to an admin port, logged in if this pod's needs that.
+talk() {
+  log_in() { printf 'AUTH %s\r\n' "${DFLY_requirepass:-}" && cat; }
+  case ${ADMIN_PORT_NEEDS:-} in
+    '') nc -w "$1" "$2" 9999 ;;
+    password) log_in | nc -w "$1" "$2" 9999 ;;
+    tls)
+      log_in | timeout "$1" openssl s_client -quiet -host "$2" -port 9999 \
+        -cert /etc/dragonfly-tls/tls.crt -key /etc/dragonfly-tls/tls.key 2>/dev/null
+      ;;
   esac
-  set_file_name "$held.held-by-operator$1"
+}
+# ask COMMANDS [SECONDS [HOST]]
+ask() {
+  reply=$(printf '%s\r\nQUIT\r\n' "$1" | talk "${2:-2}" "${3:-localhost}")
+  [ -z "${ADMIN_PORT_NEEDS:-}" ] || reply=${reply#+OK??}
+  printf '%s\n' "$reply"
 }

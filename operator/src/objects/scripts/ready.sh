@@ -3,7 +3,7 @@
 # A loading server ignores QUIT, so each try is short.
 tries=50
 while [ "$tries" -gt 0 ]; do
-  reply=$(printf 'CONFIG GET maxclients\r\nPING\r\nQUIT\r\n' | nc -w 1 localhost 9999)
+  reply=$(printf 'CONFIG GET maxclients\r\nPING\r\nQUIT\r\n' | talk 1 localhost)
   case $reply in
     *maxclients??\$1??0*) ;;
     *maxclients*+PONG*) exit 0 ;;

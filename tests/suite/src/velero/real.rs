@@ -77,7 +77,7 @@ pub(super) async fn restore(
         "includedResources": how.kinds.iter().chain(volumes).map(|kind| resource(kind)).collect::<Vec<_>>(),
         "existingResourcePolicy": if how.updates { "update" } else { "none" },
         "restoreStatus": how.with_status.then(|| json!({"includedResources": [resource("Dragonfly")]})),
-        "resourceModifier": {"kind": "ConfigMap", "name": into.name},
+        "resourceModifier": (!how.edits.is_empty()).then(|| json!({"kind": "ConfigMap", "name": into.name})),
     });
     run("Restore", spec).await.map(drop)
 }

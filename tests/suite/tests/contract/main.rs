@@ -81,6 +81,41 @@ async fn a_password_guards_only_the_main_port() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_new_password_is_added_to_the_old_one() -> Result<()> {
+    let server = Server::start(&[("DFLY_requirepass", "one")], &[]).await?;
+    let (admin, client) = (server.admin().await?, server.client().await?);
+    admin.run("CONFIG SET requirepass two").await?;
+    client.run("AUTH one").await?;
+    admin.run("ACL SETUSER default resetpass >two").await?;
+    client.run("PING").await?;
+    assert!(refusal(server.client().await?.run("AUTH one").await).contains("WRONGPASS"));
+    server.client().await?.run("AUTH two").await
+}
+
+#[tokio::test]
+async fn an_acl_file_with_no_default_user_switches_the_password_off() -> Result<()> {
+    let file = std::env::temp_dir().join(format!("contract-{}.acl", std::process::id()));
+    std::fs::write(&file, "user app on >p1 ~* +@all")?;
+    let server =
+        Server::start(&[("DFLY_requirepass", "one")], &[&format!("--aclfile={}", file.display())])
+            .await?;
+    let (admin, app) = (server.admin().await?, server.client().await?);
+    server.client().await?.run("SET x 1").await?;
+    app.run("AUTH app p1").await?;
+    admin.run("ACL SETUSER extra on >x").await?;
+    admin.run("ACL LOAD").await?;
+    std::fs::remove_file(file)?;
+    let users: Vec<String> = admin.ask("ACL LIST").await?;
+    assert!(
+        users.len() == 2
+            && users.iter().any(|user| user.starts_with("user app on #f64551fcd6f0782")),
+        "{users:?}"
+    );
+    assert!(app.run("PING").await.is_err());
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_replica_shows_its_masters_id_and_offset() -> Result<()> {
     let (master, replica) = Server::pair().await?;
     let before = replica.replication().await?;

@@ -18,14 +18,14 @@ fn other_values() -> Value {
     let mut fields = json!({
         "replicas": 3, "image": "lab/other:1", "imagePullPolicy": "Never", "imagePullSecrets": [{"name": "all"}],
         "args": ["--maxclients=7"], "env": [{"name": "A", "value": "1"}], "resources": {"limits": {"memory": "1Gi"}},
-        "memcachedPort": 11211, "authentication": {"passwordFromSecret": key}, "aclFromSecret": key, "tlsSecretRef": {"name": "all"},
+        "memcachedPort": 11211, "authentication": {"passwordFromSecret": key, "protectAdminPort": true, "restrictCommands": true}, "aclFromSecret": key, "tlsSecretRef": {"name": "all"},
         "failover": {"hungTimeout": "1m"}, "rollout": {"paused": true, "maxUnavailable": 2}, "terminationGracePeriodSeconds": 99,
         "snapshot": {"persistentVolumeClaimSpec": claim(), "cron": "0 4 * * *"}, "tiering": {"persistentVolumeClaimSpec": claim()},
         "claimRetention": {"whenDeleted": "Delete"}, "serviceSpec": {"name": "front", "type": "NodePort", "labels": {"a": "1"}},
         "replicaOf": {"host": "elsewhere"}, "readService": {}, "headlessService": {}, "pdb": {"minAvailable": 1}, "networkPolicyEnabled": false,
     });
     let more = json!({
-        "enableReplicationReadinessGate": true, "customLivenessProbeConfigMap": {"name": "all"},
+        "config": {"timeout": 5}, "networkPolicy": {"clients": [{"namespaceSelector": {}}]}, "enableReplicationReadinessGate": true, "customLivenessProbeConfigMap": {"name": "all"},
         "customReadinessProbeConfigMap": {"name": "all"}, "customStartupProbeConfigMap": {"name": "all"},
         "podMetadata": metadata, "labels": {"a": "1"}, "annotations": {"b": "2"}, "ownedObjectsMetadata": metadata,
         "initContainers": container, "additionalContainers": container, "additionalVolumes": [{"name": "extra", "emptyDir": {}}],

@@ -1,7 +1,9 @@
 //! End-to-end tests on the lab's cluster, with the operator installed by its chart: `./dev e2e`.
 
+mod admin_port;
 mod adoption;
 mod bad_input;
+mod certificates;
 mod edits;
 mod election;
 mod examples;
@@ -12,11 +14,15 @@ mod neighbours;
 mod objects;
 mod operator;
 mod partitions;
+mod passwords;
+mod platforms;
 mod restore;
 mod rollouts;
 mod scaling;
+mod settings;
 mod snapshots;
 mod standby;
+mod users;
 mod volumes;
 
 use std::panic::{AssertUnwindSafe, resume_unwind};

@@ -25,7 +25,9 @@ async fn absences(
             let mut absent = before.clone();
             for pod in pods.iter().map(|pod| &pod["metadata"]) {
                 // A later resync, after the handover, is no absence.
-                if pod["labels"]["dragonflydb.io/synced-replica"] == "true" {
+                if pod["labels"]["dragonflydb.io/synced-replica"] == "true"
+                    || pod["labels"]["role"] == "master"
+                {
                     were_synced.insert(text(&pod["uid"]));
                 }
                 if pod["deletionTimestamp"].is_null() && were_synced.contains(&text(&pod["uid"])) {

@@ -15,9 +15,8 @@ async fn move_in(namespace: &Namespace, server: &str, password: &str) -> Result<
     source.write_keys(0..100).await?;
     source.call::<()>(&["CONFIG", "SET", "requirepass", password]).await?;
     namespace.kubectl("expose pod source --port=6379").await?;
-    let set_password = async |password: &str| {
-        namespace.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "source"}, "stringData": {"password": password}})).await
-    };
+    let set_password =
+        async |password: &str| namespace.secret("source", json!({"password": password})).await;
     set_password("wrong").await?;
     let replica_of =
         json!({"host": "source", "passwordFromSecret": {"name": "source", "key": "password"}});

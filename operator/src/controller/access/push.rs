@@ -1,0 +1,336 @@
+//! Brings one pod up to date: its settings and certificates here, its users in `accounts`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dragonfly_api::keys;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::accounts;
+use super::wanted::{Login, Mounted, Wanted};
+use crate::controller::act::Error;
+use crate::controller::{Context, Key, pods};
+use crate::request::{BRISK, within};
+use crate::server::{self, CLIENT_PORT, Endpoint, Session, tls};
+
+/// What must be undone on a pod one day, so that no operator has to remember it. It is written
+/// before the change that it describes, and the write makes kubelet deliver changed files at once.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct Note {
+    /// The names that came from `DragonflyUser`s, and from the ACL file.
+    pub users: BTreeSet<String>,
+    pub file_users: BTreeSet<String>,
+    /// Each changed setting's value before the first change.
+    originals: BTreeMap<String, String>,
+    /// Until when the former password works, in Unix time.
+    pub overlap_ends: i64,
+    /// The versions of the Secrets that are mounted.
+    files: Vec<String>,
+}
+
+/// One thing that a pod lacks.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Lag {
+    /// Such as `password`, or `user app`. Empty stands for everything.
+    pub what: String,
+    /// The condition's reason, if the input is at fault. Otherwise it is a matter of time.
+    pub fault: Option<&'static str>,
+    pub why: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Report {
+    pub serial: u64,
+    pub lags: Vec<Lag>,
+    /// Why the door must stay shut.
+    pub bar: Option<String>,
+    /// When there is more to do, in Unix time.
+    pub due: Option<i64>,
+}
+
+impl Report {
+    pub(super) fn lag(
+        &mut self,
+        what: impl Into<String>,
+        fault: Option<&'static str>,
+        why: impl Into<String>,
+    ) {
+        self.lags.push(Lag { what: what.into(), fault, why: why.into() });
+    }
+}
+
+pub(super) fn time_until(time: i64) -> Duration {
+    Duration::from_secs(time.saturating_sub(Timestamp::now().as_second()).max(1).unsigned_abs())
+}
+
+/// What is known of one process, for as long as the connection to it lasts.
+#[derive(Default)]
+pub(super) struct Memory {
+    /// Each setting as it was asked for, and as the server then showed it.
+    settings: BTreeMap<String, (String, String)>,
+    /// The versions of the certificate and the CA that it is known to use.
+    tls: Vec<String>,
+    pub accounts: accounts::Memory,
+}
+
+pub(super) struct Pusher {
+    context: Arc<Context>,
+    key: Key,
+    pub pod: Arc<Pod>,
+    endpoint: Endpoint,
+    session: Option<Session>,
+    pub memory: Memory,
+    pub note: Note,
+    /// What the server last took, for a process that starts while the input is bad.
+    pub good_logins: BTreeMap<String, Login>,
+    good_settings: BTreeMap<String, String>,
+}
+
+impl Pusher {
+    pub(super) fn new(context: Arc<Context>, key: Key, pod: &Arc<Pod>, endpoint: Endpoint) -> Self {
+        let note =
+            pod.annotations().get(keys::APPLIED).and_then(|note| serde_json::from_str(note).ok());
+        Self {
+            context,
+            key,
+            pod: pod.clone(),
+            endpoint,
+            session: None,
+            memory: Memory::default(),
+            note: note.unwrap_or_default(),
+            good_logins: BTreeMap::new(),
+            good_settings: BTreeMap::new(),
+        }
+    }
+
+    pub(super) async fn push(&mut self, wanted: &Wanted) -> Report {
+        let fresh = || Report { serial: wanted.serial, ..Report::default() };
+        let has_work = !wanted.settings.is_empty()
+            || wanted.certificate.is_some()
+            || accounts::are_wanted(wanted)
+            || self.note != Note::default();
+        if wanted.paused || !has_work {
+            return fresh();
+        }
+        loop {
+            let (mut report, was_connected) = (fresh(), self.session.is_some());
+            let Err(error) = self.attempt(wanted, &mut report).await else { return report };
+            // A kept connection may lead to a process that has ended.
+            if !was_connected {
+                report.lags.clear();
+                report.lag("", None, error.to_string());
+                return Report { bar: Some(error.to_string()), ..report };
+            }
+        }
+    }
+
+    async fn attempt(&mut self, wanted: &Wanted, report: &mut Report) -> Result<(), Error> {
+        let session = match self.session.take() {
+            Some(session) => session,
+            None => {
+                self.check_address().await?;
+                self.memory = Memory::default();
+                Session::open(&self.endpoint).await.map_err(|error| self.failed(error))?
+            }
+        };
+        self.context.leadership.is_held().then_some(()).ok_or(Error::NotLeading)?;
+        let versions = [
+            wanted.acl_file.as_ref().map(|file| &file.version),
+            wanted.certificate.as_ref().map(|file| &file.version),
+            wanted.authority.as_ref().map(|file| &file.version),
+        ];
+        self.annotate(|note| note.files = versions.into_iter().flatten().cloned().collect())
+            .await?;
+        self.push_settings(&session, wanted, report).await?;
+        self.push_accounts(&session, wanted, report).await?;
+        self.push_certificates(&session, wanted, report)
+            .await
+            .map_err(|error| self.failed(error))?;
+        self.session = Some(session);
+        Ok(())
+    }
+
+    /// A cache may lag, and passwords must not go to whoever has the address by now.
+    async fn check_address(&self) -> Result<(), Error> {
+        let live = within(BRISK, self.context.pod_api(&self.key).get(&self.pod.name_any())).await?;
+        let is_same =
+            live.uid() == self.pod.uid() && pods::ip(&live) == Some(self.endpoint.address.ip());
+        is_same.then_some(()).ok_or_else(|| Error::Changed(self.pod.name_any()))
+    }
+
+    pub(super) fn failed(&self, error: server::Error) -> Error {
+        Error::Server(self.pod.name_any(), error)
+    }
+
+    pub(super) async fn annotate(&mut self, change: impl FnOnce(&mut Note)) -> Result<(), Error> {
+        let mut note = self.note.clone();
+        change(&mut note);
+        if note != self.note {
+            let text = (note != Note::default()).then(|| json!(note).to_string());
+            let patch = Patch::Merge(
+                json!({"metadata": {"uid": self.pod.uid(), "annotations": {keys::APPLIED: text}}}),
+            );
+            within(
+                BRISK,
+                self.context.pod_api(&self.key).patch(
+                    &self.pod.name_any(),
+                    &PatchParams::default(),
+                    &patch,
+                ),
+            )
+            .await?;
+            self.note = note;
+        }
+        Ok(())
+    }
+
+    /// An outdated pod may mount another Secret, or none.
+    pub(super) fn mounted<'a, T>(&self, file: &'a Option<Mounted<T>>) -> Option<&'a Mounted<T>> {
+        let volumes = || self.pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+        file.as_ref().filter(|file| {
+            volumes().any(|volume| {
+                volume
+                    .secret
+                    .as_ref()
+                    .is_some_and(|secret| secret.secret_name.as_ref() == Some(&file.secret))
+            })
+        })
+    }
+
+    async fn push_settings(
+        &mut self,
+        session: &Session,
+        wanted: &Wanted,
+        report: &mut Report,
+    ) -> Result<(), Error> {
+        for (name, value) in &wanted.settings {
+            let what = format!("spec.config[{name:?}]");
+            let Some(before) = session.setting(name).await.map_err(|error| self.failed(error))?
+            else {
+                report.lag(what, Some("InvalidSetting"), "the server has no such setting that can change while it runs; correct the name, or give it in spec.args");
+                continue;
+            };
+            if self.memory.settings.get(name) == Some(&(value.clone(), before.clone())) {
+                continue;
+            }
+            self.annotate(|note| _ = note.originals.entry(name.clone()).or_insert(before.clone()))
+                .await?;
+            let fallback = self.good_settings.get(name).unwrap_or(&before);
+            match set(session, name, value, fallback).await.map_err(|error| self.failed(error))? {
+                Ok(shown) => {
+                    self.memory.settings.insert(name.clone(), (value.clone(), shown));
+                    self.good_settings.insert(name.clone(), value.clone());
+                }
+                Err(refusal) => report.lag(
+                    what,
+                    Some("InvalidSetting"),
+                    format!(
+                        "correct the value, or give it in spec.args; the server says: {refusal}"
+                    ),
+                ),
+            }
+        }
+        for (name, original) in self
+            .note
+            .originals
+            .clone()
+            .into_iter()
+            .filter(|(name, _)| !wanted.settings.contains_key(name))
+        {
+            // A refusal means that it never changed.
+            set(session, &name, &original, &original)
+                .await
+                .map_err(|error| self.failed(error))?
+                .ok();
+            self.memory.settings.remove(&name);
+            self.good_settings.remove(&name);
+            self.annotate(|note| drop(note.originals.remove(&name))).await?;
+        }
+        Ok(())
+    }
+
+    /// A reload drops no connection, so it is repeated until the new files are seen in use.
+    async fn push_certificates(
+        &mut self,
+        session: &Session,
+        wanted: &Wanted,
+        report: &mut Report,
+    ) -> Result<(), server::Error> {
+        let Some(certificate) = self.mounted(&wanted.certificate) else { return Ok(()) };
+        let authority = self.mounted(&wanted.authority);
+        let versions: Vec<_> = [&certificate.version]
+            .into_iter()
+            .chain(authority.map(|ca| &ca.version))
+            .cloned()
+            .collect();
+        if self.memory.tls == versions {
+            return Ok(());
+        }
+        // A handshake does not show which CA a server trusts, so the pod's script tells what it has.
+        if let Some(authority) = authority
+            && session
+                .delivered_authority()
+                .await?
+                .is_some_and(|digest| digest != authority.content)
+        {
+            report.lag("client CA", None, "kubelet has not delivered it yet");
+        }
+        if let Err(error) = session.set("tls", "true").await {
+            report.lag(
+                "certificate",
+                Some("InvalidCertificate"),
+                format!("the server keeps its former one: {}", error.into_refusal()?),
+            );
+            return Ok(());
+        }
+        if session.setting("maxclients").await?.as_deref() == Some("0") {
+            report.lag("certificate", None, "it is checked once the pod serves");
+            return Ok(());
+        }
+        let port = pods::flags(&self.pod)
+            .value("port")
+            .and_then(|port| port.parse().ok())
+            .unwrap_or(CLIENT_PORT);
+        match tls::presents(SocketAddr::new(self.endpoint.address.ip(), port), &certificate.content)
+            .await
+        {
+            Ok(true) if report.lags.iter().all(|lag| lag.what != "client CA") => {
+                self.memory.tls = versions
+            }
+            Ok(true) => {}
+            Ok(false) => report.lag("certificate", None, "kubelet has not delivered it yet"),
+            Err(error) => report.lag(
+                "certificate",
+                None,
+                format!("it is reloaded, but cannot be checked on port {port}: {error}"),
+            ),
+        }
+        Ok(())
+    }
+}
+
+/// Gives the value as the server shows it, or its refusal. A refused value can stick, so then
+/// `fallback` is set.
+async fn set(
+    session: &Session,
+    name: &str,
+    value: &str,
+    fallback: &str,
+) -> Result<Result<String, String>, server::Error> {
+    match session.set(name, value).await {
+        Ok(()) => Ok(Ok(session.setting(name).await?.unwrap_or_default())),
+        Err(error) => {
+            let refusal = error.into_refusal()?;
+            session.set(name, fallback).await.or_else(|error| error.into_refusal().map(drop))?;
+            Ok(Err(refusal))
+        }
+    }
+}

@@ -1,0 +1,339 @@
+//! What every pod of an instance should have. Bad input gives a problem, and the last good value.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use dragonfly_api::{DragonflySpec, DragonflyUser, Problem, Setting};
+use k8s_openapi::api::core::v1::SecretKeySelector;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use kube::core::{Selector, SelectorExt};
+
+use crate::controller::lookup::{self, Secret};
+use crate::controller::{Context, Key, Stored, pods};
+use crate::objects::admin_port;
+use crate::request;
+use crate::server::Keyring;
+use crate::server::acl::{self, Accounts};
+use crate::server::tls::{self, Identity};
+
+#[derive(Clone, Default)]
+pub(in crate::controller) struct Wanted {
+    /// Tells the reports on this one from those on the last.
+    pub(super) serial: u64,
+    pub(super) generation: Option<i64>,
+    pub(super) paused: bool,
+    pub(super) password: Option<Password>,
+    /// The spec asks for a password, whether or not a good one is known.
+    pub(super) needs_password: bool,
+    pub(super) settings: BTreeMap<String, String>,
+    pub(super) client_limit: Option<u32>,
+    pub(super) acl_file: Option<Mounted<Result<Accounts, Problem>>>,
+    pub(super) certificate: Option<Mounted<Identity>>,
+    /// The client CA's digest.
+    pub(super) authority: Option<Mounted<String>>,
+    pub(super) users: Vec<User>,
+    pub(super) problems: Vec<Problem>,
+}
+
+#[derive(Clone)]
+pub(super) struct Password {
+    pub current: String,
+    /// In seconds.
+    pub overlap: i64,
+    /// The one before, and when it stops working, in Unix time.
+    pub former: Option<(String, i64)>,
+}
+
+/// What a Secret holds that kubelet delivers as files.
+#[derive(Clone)]
+pub(super) struct Mounted<T> {
+    pub secret: String,
+    pub version: String,
+    pub content: T,
+}
+
+#[derive(Clone)]
+pub(super) struct User {
+    pub resource: Arc<DragonflyUser>,
+    /// What to put on the pods: the last good state, if there is a problem.
+    pub login: Option<Login>,
+    pub problem: Option<Problem>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Login {
+    pub name: String,
+    pub password: String,
+    pub rules: Vec<String>,
+}
+
+pub(in crate::controller) fn selects(user: &DragonflyUser, instance: &Stored) -> bool {
+    let selector = Selector::try_from(user.spec.instance_selector.clone());
+    user.metadata.deletion_timestamp.is_none()
+        && selector.is_ok_and(|selector| selector.matches(instance.labels()))
+}
+
+/// Oldest first, since of two that claim one name the older keeps it. One whose selector cannot be
+/// read stays where it was.
+fn selected(context: &Context, key: &Key, last: Option<&Wanted>) -> Vec<Arc<DragonflyUser>> {
+    let Some(instance) = context.instances.get(key, &key.name) else { return Vec::new() };
+    let stays = |user: &DragonflyUser| {
+        Selector::try_from(user.spec.instance_selector.clone()).is_err()
+            && last
+                .iter()
+                .flat_map(|last| &last.users)
+                .any(|last| last.resource.uid() == user.uid())
+    };
+    let mut users = context.users.of(&key.whole_namespace());
+    users.retain(|user| selects(user, &instance) || stays(user));
+    users.sort_by_key(|user| user.creation_timestamp());
+    users
+}
+
+/// Changes whenever `gather` could give something else.
+pub(super) fn inputs(context: &Context, key: &Key) -> impl PartialEq + use<> {
+    let generation =
+        context.instances.get(key, &key.name).map(|instance| instance.metadata.generation);
+    let users: Vec<_> = selected(context, key, None)
+        .iter()
+        .map(|user| (user.uid(), user.metadata.generation))
+        .collect();
+    (generation, users, context.secrets.changes(key), has_protected_pod(context, key))
+}
+
+fn has_protected_pod(context: &Context, key: &Key) -> bool {
+    context.pods.of(key).iter().any(|pod| pods::protection(pod).password_key.is_some())
+}
+
+pub(super) async fn gather(
+    context: &Context,
+    key: &Key,
+    last: Option<&Wanted>,
+    mut keyring: Keyring,
+) -> Result<(Wanted, Keyring), request::Error> {
+    let instance = context.instances.get(key, &key.name);
+    let mut wanted = last.cloned().unwrap_or_default();
+    wanted.serial += 1;
+    wanted.generation = instance.as_ref().and_then(|instance| instance.metadata.generation);
+    if let Some(spec) = instance.as_ref().and_then(|instance| instance.spec.as_ref().ok()) {
+        wanted.problems.clear();
+        wanted.paused = spec.paused;
+        wanted.read_settings(spec);
+        wanted.read_password(context, key, spec).await?;
+        wanted.read_files(context, key, spec).await?;
+    }
+    wanted.users.clear();
+    for resource in selected(context, key, last) {
+        let before = last
+            .iter()
+            .flat_map(|last| &last.users)
+            .find(|user| user.resource.uid() == resource.uid());
+        let user = wanted
+            .read_user(context, key, resource, before.and_then(|user| user.login.clone()))
+            .await?;
+        wanted.users.push(user);
+    }
+    if has_protected_pod(context, key) {
+        let secret = lookup::secret(context, key, &admin_port::secret_name(&key.name)).await?;
+        keyring.passwords.extend(secret.iter().flat_map(Secret::texts));
+    }
+    keyring.identity =
+        wanted.certificate.as_ref().map(|mounted| mounted.content.clone()).or(keyring.identity);
+    Ok((wanted, keyring))
+}
+
+impl Wanted {
+    fn read_settings(&mut self, spec: &DragonflySpec) {
+        self.settings.retain(|name, _| spec.config.contains_key(name));
+        for (name, value) in &spec.config {
+            match value.problem(name) {
+                Some(problem) => self.problems.push(problem),
+                None if name == "maxclients" => {}
+                None => drop(self.settings.insert(name.clone(), value.to_string())),
+            }
+        }
+        self.client_limit = spec
+            .config
+            .get("maxclients")
+            .and_then(|limit| Setting::client_limit(limit).or(self.client_limit));
+    }
+
+    async fn read_password(
+        &mut self,
+        context: &Context,
+        key: &Key,
+        spec: &DragonflySpec,
+    ) -> Result<(), request::Error> {
+        let auth = spec.authentication.clone().unwrap_or_default();
+        let secret = match &auth.password_from_secret {
+            Some(selector) => lookup::secret(context, key, &selector.name).await?,
+            None => None,
+        };
+        let is_required = |selector: &&SecretKeySelector| {
+            selector.optional != Some(true)
+                || secret.as_ref().is_some_and(|secret| secret.has(&selector.key))
+        };
+        let selector = auth.password_from_secret.as_ref().filter(is_required);
+        self.needs_password = selector.is_some();
+        let Some(selector) = selector else {
+            self.password = None;
+            return Ok(());
+        };
+        match lookup::password(
+            secret.as_ref(),
+            &selector.name,
+            &selector.key,
+            "spec.authentication.passwordFromSecret",
+        ) {
+            Err(problem) => self.problems.push(problem),
+            Ok(current) => {
+                let overlap = auth
+                    .overlap()
+                    .map_or(0, |overlap| overlap.as_secs().try_into().unwrap_or(i64::MAX));
+                let former = self.password.take().and_then(|last| match last.current == current {
+                    true => last.former,
+                    false => {
+                        Some((last.current, Timestamp::now().as_second().saturating_add(overlap)))
+                    }
+                });
+                self.password = Some(Password { current, overlap, former });
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_files(
+        &mut self,
+        context: &Context,
+        key: &Key,
+        spec: &DragonflySpec,
+    ) -> Result<(), request::Error> {
+        let read = async |selector: Option<&SecretKeySelector>| {
+            let Some(SecretKeySelector { name, key: entry, .. }) = selector else {
+                return Ok(None);
+            };
+            let secret = lookup::secret(context, key, name).await?;
+            Ok::<_, request::Error>(secret.and_then(|secret| {
+                Some(Mounted {
+                    secret: name.clone(),
+                    content: secret.text(entry)?,
+                    version: secret.version,
+                })
+            }))
+        };
+        let broken =
+            |reason, field: &str, cure: String| Problem { reason, field: field.into(), cure };
+
+        let file = spec.acl_from_secret.as_ref();
+        let text = read(file).await?;
+        let accounts = text.map(|text| {
+            text.map(|text| {
+                acl::parse_file(&text).map_err(|line| {
+                    broken(
+                        "InvalidAclFile",
+                        "spec.aclFromSecret",
+                        format!(
+                            "line {line} is not \"user NAME RULE RULE...\"; correct or remove it"
+                        ),
+                    )
+                })
+            })
+        });
+        self.acl_file = accounts.or(self.acl_file.take().filter(|_| file.is_some()));
+        self.problems.extend(self.acl_file.iter().filter_map(|file| file.content.clone().err()));
+
+        let name = spec.tls_secret_ref.as_ref().and_then(|secret| secret.name.as_ref());
+        let secret = match name {
+            Some(name) => lookup::secret(context, key, name).await?,
+            None => None,
+        };
+        self.certificate = name.zip(secret).and_then(|(name, secret)| {
+            let content = lookup::identity(&secret)?
+                .inspect_err(|problem| self.problems.push(problem.clone()))
+                .ok()?;
+            Some(Mounted { secret: name.clone(), version: secret.version, content })
+        });
+
+        let authority =
+            spec.authentication.as_ref().and_then(|auth| auth.client_ca_cert_secret.as_ref());
+        let text = read(authority).await?;
+        if text.as_ref().is_some_and(|text| tls::certificates(&text.content).is_none()) {
+            let cure = "it is not a PEM certificate; correct the Secret".into();
+            self.problems.push(broken(
+                "InvalidCertificate",
+                "spec.authentication.clientCaCertSecret",
+                cure,
+            ));
+            // A reload takes all the files or none.
+            self.certificate = None;
+        }
+        self.authority = text.map(|text| text.map(|text| acl::sha256(&text)));
+        Ok(())
+    }
+
+    async fn read_user(
+        &self,
+        context: &Context,
+        key: &Key,
+        resource: Arc<DragonflyUser>,
+        last: Option<Login>,
+    ) -> Result<User, request::Error> {
+        let (name, reference) = (resource.username(), &resource.spec.password_from_secret);
+        let secret = lookup::secret(context, key, &reference.name).await?;
+        let password = lookup::password(
+            secret.as_ref(),
+            &reference.name,
+            &reference.key,
+            "spec.passwordFromSecret",
+        );
+        let holder = |name: &str| {
+            let rival = self.users.iter().find(|user| user.name() == name);
+            let in_file = self
+                .acl_file
+                .iter()
+                .flat_map(|file| &file.content)
+                .any(|accounts| accounts.contains_key(name));
+            rival
+                .map(|rival| format!("DragonflyUser {}", rival.resource.name_any()))
+                .or(in_file.then(|| "the ACL file".into()))
+        };
+        let conflict = holder(name).map(|holder| Problem {
+            reason: "UsernameTaken",
+            field: "spec.username".into(),
+            cure: format!(
+                "{holder} has this name on {}; choose another, or select other instances",
+                key.name
+            ),
+        });
+        let rules = resource
+            .spec
+            .rules
+            .iter()
+            .filter(|rule| !rule.eq_ignore_ascii_case("on"))
+            .cloned()
+            .collect();
+        let login = match resource.problem().or(conflict) {
+            Some(problem) => Err(problem),
+            None => password.map(|password| Login { name: name.into(), password, rules }),
+        };
+        Ok(User {
+            problem: login.as_ref().err().cloned(),
+            login: login.ok().or(last.filter(|last| holder(&last.name).is_none())),
+            resource,
+        })
+    }
+}
+
+impl User {
+    /// The name that it holds on the pods. With no good state known, whatever they have stays.
+    pub(super) fn name(&self) -> &str {
+        self.login.as_ref().map_or(self.resource.username(), |login| &login.name)
+    }
+}
+
+impl<T> Mounted<T> {
+    fn map<U>(self, read: impl FnOnce(T) -> U) -> Mounted<U> {
+        Mounted { secret: self.secret, version: self.version, content: read(self.content) }
+    }
+}

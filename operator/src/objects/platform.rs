@@ -1,0 +1,68 @@
+//! What the cluster and the namespace ask of pods, so that a manifest need not.
+
+use dragonfly_api::DragonflySpec;
+use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
+use kube::api::ObjectMeta;
+use serde_json::{Value, json};
+
+/// The `dfly` user and group of the stock image.
+const IMAGE_USER: u32 = 999;
+
+/// The same for every instance.
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    /// Pods have IPv6 addresses, on which the server does not listen unless it is told to.
+    pub has_ipv6: bool,
+    /// Whom every NetworkPolicy admits.
+    pub clients: Vec<NetworkPolicyPeer>,
+    pub scrapers: Vec<NetworkPolicyPeer>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Namespace {
+    /// OpenShift gives pods their user and group, and refuses others.
+    assigns_ids: bool,
+    is_restricted: bool,
+}
+
+impl Namespace {
+    pub fn new(metadata: &ObjectMeta) -> Self {
+        let profile = metadata
+            .labels
+            .as_ref()
+            .and_then(|labels| labels.get("pod-security.kubernetes.io/enforce"));
+        Self {
+            assigns_ids: metadata
+                .annotations
+                .iter()
+                .any(|all| all.contains_key("openshift.io/sa.scc.uid-range")),
+            is_restricted: profile.is_some_and(|profile| profile == "restricted"),
+        }
+    }
+
+    pub(super) fn pod_security(self, spec: &DragonflySpec) -> Value {
+        match &spec.pod_security_context {
+            Some(own) => json!(own),
+            None => json!(
+                (!spec.skip_fs_group && !self.assigns_ids).then(|| json!({"fsGroup": IMAGE_USER}))
+            ),
+        }
+    }
+
+    /// Not the default everywhere, because the runtime's seccomp profile may forbid io_uring.
+    pub(super) fn container_security(self, spec: &DragonflySpec) -> Value {
+        if spec.container_security_context.is_some() || !self.is_restricted {
+            return json!(spec.container_security_context);
+        }
+        let pod = spec.pod_security_context.clone().unwrap_or_default();
+        let id = |own: Option<i64>| (own.is_none() && !self.assigns_ids).then_some(IMAGE_USER);
+        json!({
+            "runAsNonRoot": true,
+            "runAsUser": id(pod.run_as_user),
+            "runAsGroup": id(pod.run_as_group),
+            "allowPrivilegeEscalation": false,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": pod.seccomp_profile.is_none().then(|| json!({"type": "RuntimeDefault"})),
+        })
+    }
+}

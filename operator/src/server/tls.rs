@@ -1,0 +1,121 @@
+//! TLS towards the pods. Their certificates are not verified, as Dragonfly's own replicas do not
+//! verify them: they name the Service, and the address comes from the API server.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_rustls::rustls::client::danger::{
+    HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
+};
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
+use tokio_rustls::rustls::{
+    self, ClientConfig, DigitallySignedStruct, InconsistentKeys, RootCertStore, SignatureScheme,
+};
+
+/// The instance's own certificate. It is also shown to servers that ask for a client's.
+#[derive(Clone)]
+pub struct Identity {
+    pub certificate: CertificateDer<'static>,
+    /// None for a kind of key that OpenSSL knows and rustls does not.
+    key: Option<Arc<CertifiedKey>>,
+}
+
+impl Identity {
+    pub fn read(chain: &str, key: &str) -> Result<Self, &'static str> {
+        let chain = certificates(chain).ok_or("tls.crt is not a PEM certificate")?;
+        let certificate = chain.first().cloned().ok_or("tls.crt is empty")?;
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
+            .map_err(|_| "tls.key is not a PEM key")?;
+        let key =
+            ring::sign::any_supported_type(&key).ok().map(|key| CertifiedKey::new(chain, key));
+        match key.as_ref().map(CertifiedKey::keys_match) {
+            // The server would take such a pair, and then fail every handshake.
+            Some(Err(rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch))) => {
+                Err("tls.key is not the key of tls.crt")
+            }
+            _ => Ok(Self { certificate, key: key.map(Arc::new) }),
+        }
+    }
+}
+
+/// None unless the text holds certificates, and each can be decoded.
+pub fn certificates(text: &str) -> Option<Vec<CertificateDer<'static>>> {
+    let all: Vec<_> =
+        CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<_, _>>().ok()?;
+    let (_, undecodable) = RootCertStore::empty().add_parsable_certificates(all.iter().cloned());
+    (!all.is_empty() && undecodable == 0).then_some(all)
+}
+
+#[expect(deprecated, reason = "every way to choose ring is, and aws-lc needs a C build")]
+fn provider() -> CryptoProvider {
+    ring::default_provider()
+}
+
+pub(super) async fn connect(
+    stream: TcpStream,
+    identity: Option<&Identity>,
+) -> io::Result<TlsStream<TcpStream>> {
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider()))
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(AnyCertificate));
+    let config = match identity.and_then(|identity| identity.key.clone()) {
+        Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
+        None => builder.with_no_client_auth(),
+    };
+    let name = ServerName::from(stream.peer_addr()?.ip());
+    TlsConnector::from(Arc::new(config)).connect(name, stream).await
+}
+
+/// Whether the server at this address shows the identity's certificate.
+pub async fn presents(address: SocketAddr, identity: &Identity) -> io::Result<bool> {
+    let handshake = async { connect(TcpStream::connect(address).await?, Some(identity)).await };
+    let stream = tokio::time::timeout(super::session::DEADLINE, handshake).await??;
+    Ok(stream.get_ref().1.peer_certificates().and_then(<[_]>::first) == Some(&identity.certificate))
+}
+
+#[derive(Debug)]
+struct AnyCertificate;
+
+impl ServerCertVerifier for AnyCertificate {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer,
+        _: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        provider().signature_verification_algorithms.supported_schemes()
+    }
+}

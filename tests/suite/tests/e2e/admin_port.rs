@@ -1,0 +1,166 @@
+//! An admin port that needs the password, and commands that only it takes.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Result, ensure};
+use dragonfly_suite::eventually;
+use dragonfly_suite::instance::{Instance, password};
+use dragonfly_suite::load::{Load, PATIENT, Target};
+use dragonfly_suite::pki::Certificate;
+use dragonfly_suite::server::Connection;
+use serde_json::json;
+
+use crate::{alone, scenario, skipped_unless_real};
+
+async fn is_open(cache: &Instance) -> Result<bool> {
+    Ok(Connection::open(&cache.ip("cache-0").await?, 9999).await?.run("DBSIZE").await.is_ok())
+}
+
+#[tokio::test]
+async fn protection_goes_on_takes_a_new_password_and_goes_off_without_loss() -> Result<()> {
+    alone("protected", async |namespace, operator| {
+        namespace.secret("auth", json!({"password": "first"})).await?;
+        let cache = Instance::create(
+            namespace,
+            "cache",
+            json!({"replicas": 2, "authentication": password()}),
+        )
+        .await?;
+        cache.whole().await?;
+        let (known, before) = (Arc::new(Mutex::new("first".to_owned())), cache.uids().await?);
+        let load =
+            Load::start(Target::Guarded(cache.cluster_ip().await?, known.clone()), PATIENT).await?;
+        cache
+            .edit(json!({"authentication": {"protectAdminPort": true, "restrictCommands": true}}))
+            .await?;
+        let master = cache.await_replaced(&before).await?;
+        assert!(!is_open(&cache).await?);
+        let client = cache.log_in(&master, "default", "first").await?;
+        for command in
+            ["REPLICAOF NO ONE", "SLAVEOF NO ONE", "CONFIG SET maxclients 5", "REPLTAKEOVER 1"]
+        {
+            assert!(
+                client.run(command).await.unwrap_err().to_string().contains("restricted"),
+                "{command}"
+            );
+        }
+
+        namespace.secret("auth", json!({"password": "two words"})).await?;
+        cache.await_message("SpecApplied", "choose one without").await?;
+        // The next operator never sees the password that the pods were started with.
+        let before = cache.uids().await?;
+        operator.stop().await?;
+        let second = "se\"c'$ß";
+        namespace.secret("auth", json!({"password": second})).await?;
+        *known.lock().unwrap() = second.into();
+        operator.start().await?;
+        cache.await_replaced(&before).await?;
+        assert_eq!(cache.admin_password("cache-0").await?.as_deref(), Some(second));
+        cache.check_lossless(load).await?;
+        cache.survive_a_crash(0..0).await?;
+
+        let (before, load) = (
+            cache.uids().await?,
+            Load::start(Target::Guarded(cache.cluster_ip().await?, known), PATIENT).await?,
+        );
+        cache.edit(json!({"authentication": {"protectAdminPort": false}})).await?;
+        cache.await_replaced(&before).await?;
+        assert!(is_open(&cache).await?);
+        namespace.await_gone("Secret", "cache-admin-port").await?;
+        cache.check_lossless(load).await.map(drop)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn with_tls_it_goes_on_fails_over_and_goes_off_without_loss() -> Result<()> {
+    if skipped_unless_real(true, "with_tls_it_goes_on_fails_over_and_goes_off_without_loss")? {
+        return Ok(());
+    }
+    scenario("protected-tls", async |namespace| {
+        let ca = Certificate::new(None).await?;
+        let own = Certificate::new(Some(&ca)).await?;
+        namespace.secret("auth", json!({"password": "sesame"})).await?;
+        namespace.secret("tls", own.secret()?).await?;
+        namespace.secret("ca", ca.secret()?).await?;
+        let mut auth = password();
+        auth["clientCaCertSecret"] = json!({"name": "ca", "key": "tls.crt"});
+        let cache = Instance::create(
+            namespace,
+            "cache",
+            json!({"replicas": 2, "authentication": auth, "tlsSecretRef": {"name": "tls"}}),
+        )
+        .await?;
+        cache.whole().await?;
+        let service = cache.cluster_ip().await?;
+        let ask = async |ip: &str, port, command: &str| {
+            ca.ask(ip, port, Some(&own), &format!("AUTH sesame\n{command}\n")).await
+        };
+        let acknowledged = Mutex::new(Vec::new());
+        let write_until = async |ended: &dyn Fn(&dragonfly_api::DragonflyStatus) -> bool| {
+            eventually("it has settled", async || {
+                let number = fastrand::u32(..);
+                if ask(&service, 6379, &format!("SADD written {number}"))
+                    .await
+                    .is_ok_and(|reply| reply == "OK\n1\n")
+                {
+                    acknowledged.lock().unwrap().push(number.to_string());
+                }
+                let status = cache.status().await?;
+                ensure!(
+                    status.phase.as_deref() == Some("Ready") && ended(&status),
+                    "{:?}",
+                    status.conditions
+                );
+                Ok(status)
+            })
+            .await
+        };
+        let check_written = async |port| {
+            cache
+                .on_every_pod("every write is there", async |pod| {
+                    let members = ask(&cache.ip(pod).await?, port, "SMEMBERS written").await?;
+                    ensure!(
+                        acknowledged
+                            .lock()
+                            .unwrap()
+                            .iter()
+                            .all(|number| members.lines().any(|line| line == number))
+                    );
+                    Ok(())
+                })
+                .await
+        };
+        let epoch = |status: &dragonfly_api::DragonflyStatus| {
+            status.record.as_ref().map_or(0, |record| record.epoch)
+        };
+
+        // Each switch takes two handovers.
+        let before = epoch(&cache.status().await?);
+        cache.edit(json!({"authentication": {"protectAdminPort": true}})).await?;
+        let status = write_until(&|status| epoch(status) >= before + 2).await?;
+        check_written(9999).await?;
+        assert!(!is_open(&cache).await?);
+        assert!(
+            ca.ask(&cache.ip("cache-0").await?, 9999, Some(&own), "DBSIZE\n")
+                .await?
+                .contains("NOAUTH")
+        );
+
+        // The hook holds a deleted master, and a killed one is replaced.
+        namespace
+            .kubectl(&format!("delete pod {} --wait=false", status.master.as_ref().unwrap()))
+            .await?;
+        let status = write_until(&|now| epoch(now) > epoch(&status)).await?;
+        check_written(9999).await?;
+        assert_eq!(cache.events("Failover").await?, [""; 0]);
+        cache.signal(status.master.as_ref().unwrap(), "KILL").await?;
+        let status = write_until(&|now| epoch(now) > epoch(&status)).await?;
+
+        cache.edit(json!({"authentication": {"protectAdminPort": false}})).await?;
+        write_until(&|now| epoch(now) >= epoch(&status) + 2).await?;
+        assert!(is_open(&cache).await?);
+        check_written(6379).await
+    })
+    .await
+}
