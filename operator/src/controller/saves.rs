@@ -121,7 +121,7 @@ pub(super) fn condition(facts: &Facts) -> Option<Finding> {
                 "StorageUnreadable",
                 format!("{name} cannot read the snapshot location, so it does not start. Check spec.snapshot.dir and the credentials; kubectl logs has the cause."),
             ),
-            _ if !log.contains("Rdb load failed") && !log.contains("Failed to load snapshot") => return None,
+            _ if !is_damaged => return None,
             Some(Place::OwnClaim) => no(
                 "SnapshotDamaged",
                 format!("{name} cannot load its snapshot. If another pod has the data, give it an empty volume: kubectl -n {namespace} delete pvc/df-{name} pod/{name}. If not, {older}."),

@@ -107,7 +107,8 @@ async fn exchange(stream: &mut TcpStream, request: &str, patience: Duration) -> 
 
 async fn write(target: Target, patience: Duration, tally: Arc<Mutex<Tally>>) {
     let mut connection = None;
-    for number in 1_000_000.. {
+    // Apart from every other load's, or an earlier write could pass for a lost one.
+    for number in fastrand::u64(1 << 32..1 << 62).. {
         let attempt = async {
             let mut stream = match connection.take() {
                 Some(stream) => stream,

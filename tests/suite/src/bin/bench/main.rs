@@ -4,6 +4,7 @@
 
 mod others;
 mod ours;
+mod planned;
 mod report;
 mod startup;
 
@@ -66,6 +67,14 @@ async fn main() -> Result<()> {
     let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
     if is_wanted("Start-up") {
         println!("\n{}", startup::table(count).await?);
+    }
+    // The stand-in can neither fill itself nor hold that much.
+    for name in ["Handovers", "Cold start"].into_iter().filter(|name| is_wanted(name)) {
+        match name {
+            _ if !runs_real_server()? => println!("SKIPPED {name}: it needs the real server (DRAGONFLY_BIN)"),
+            "Handovers" => println!("\n{}", planned::handovers(10 * count).await?),
+            _ => println!("\n{}", planned::cold_starts(count.div_ceil(2)).await?),
+        }
     }
     let mut rows = Vec::new();
     for (name, case) in CASES.into_iter().filter(|(name, _)| is_wanted(name)) {
