@@ -45,7 +45,7 @@
 # Those that a spec names are read, and only metadata is watched. The writes are for protectAdminPort.
 - apiGroups: [""]
   resources: [secrets]
-  verbs: [get, watch, create, update, delete]
+  verbs: [get, list, watch, create, update, delete]
 # The Pod Security level, and whether OpenShift assigns the IDs.
 - apiGroups: [""]
   resources: [namespaces]

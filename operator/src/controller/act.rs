@@ -172,7 +172,7 @@ impl Actor<'_> {
             Step::Open(pod) => {
                 // The session is older than the push, so if it still works, it has the same process.
                 self.access
-                    .prepare(&pod.uid)
+                    .prepare(&pod.uid, self.resource.metadata.generation)
                     .await
                     .map_err(|why| Error::Unprepared(pod.name.clone(), why))?;
                 self.check_lease()?;

@@ -204,8 +204,10 @@ pub(super) fn member(pod: &Pod, ordinal: u32, report: Report, snapshot: &Snapsho
         has_door: flags.value("maxclients") == Some("0"),
         storage: storage::kind(pod, &snapshot.resource),
         outdated: revision.is_some(),
-        changes_storage: revision.is_some()
-            && snapshot.next_place().is_some_and(|next| Some(next) != storage::place(pod)),
+        needs_partner: revision.and_then(|_| snapshot.next_pod()).is_some_and(|next| {
+            protection(&next) != protection(pod)
+                || storage::place(&next).is_some_and(|next| Some(next) != storage::place(pod))
+        }),
         hides_failed_load: false,
         restoring: is_restoring(pod),
         zone: None,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{Api, PartialObjectMeta, WatchEvent, WatchParams};
+use kube::api::{Api, ListParams, PartialObjectMeta, WatchEvent, WatchParams};
 use kube::{Client, ResourceExt};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
@@ -80,50 +80,65 @@ impl Secrets {
             .map_or(0, |interest| interest.changes)
     }
 
-    fn tell(&self, namespace: String, name: &str) {
-        let mut all = self.lock();
-        for (instance, interest) in all
-            .get_mut(&namespace)
-            .into_iter()
-            .flatten()
-            .filter(|(_, interest)| interest.names.contains(name))
-        {
-            interest.changes += 1;
-            self.changed.send(Key { namespace: namespace.clone(), name: instance.clone() }).ok();
+    /// Wakes the instances that follow a Secret for which `has_changed` holds.
+    fn tell(&self, has_changed: impl Fn(&str, &BTreeSet<String>) -> bool) {
+        for (namespace, instances) in self.lock().iter_mut() {
+            for (name, interest) in
+                instances.iter_mut().filter(|(_, interest)| has_changed(namespace, &interest.names))
+            {
+                interest.changes += 1;
+                self.changed.send(Key { namespace: namespace.clone(), name: name.clone() }).ok();
+            }
         }
     }
 
-    /// A watch from version 0 begins with every Secret, so it needs no right to list them.
     async fn run(self, api: Api<PartialObjectMeta<Secret>>) {
-        let mut retry = Retry::new(Duration::from_millis(200), Duration::from_secs(5));
-        let mut version = "0".to_owned();
+        let mut retry = Retry::new(Duration::from_millis(200), Duration::from_secs(2));
+        let mut version = None;
         loop {
-            let watch = async {
-                let mut events = api
-                    .watch(&WatchParams::default().timeout(WATCH_SECONDS), &version)
-                    .await?
-                    .boxed();
-                while let Some(event) = events.try_next().await? {
-                    match event {
-                        WatchEvent::Added(secret)
-                        | WatchEvent::Modified(secret)
-                        | WatchEvent::Deleted(secret) => {
-                            self.tell(secret.namespace().unwrap_or_default(), &secret.name_any())
-                        }
-                        // The first events come in no order, so only a bookmark is a safe place to resume.
-                        WatchEvent::Bookmark(bookmark) => {
-                            version = bookmark.metadata.resource_version
-                        }
-                        WatchEvent::Error(_) => version = "0".into(),
-                    }
-                }
-                Ok::<_, kube::Error>(())
-            };
-            match timeout(Duration::from_secs((WATCH_SECONDS + 10).into()), watch).await {
+            match timeout(
+                Duration::from_secs((WATCH_SECONDS + 10).into()),
+                self.watch_once(&api, &mut version),
+            )
+            .await
+            {
                 Ok(Err(error)) => warn!(%error, "cannot watch secrets; trying on"),
                 _ => retry.reset(),
             }
             sleep(retry.next_delay()).await;
         }
+    }
+
+    async fn watch_once(
+        &self,
+        api: &Api<PartialObjectMeta<Secret>>,
+        version: &mut Option<String>,
+    ) -> kube::Result<()> {
+        if version.is_none() {
+            // Only the list's version is of use. Whatever came before it may have been missed.
+            *version = api.list(&ListParams::default().limit(1)).await?.metadata.resource_version;
+            self.tell(|_, _| true);
+        }
+        let params = WatchParams::default().timeout(WATCH_SECONDS);
+        let mut events = api.watch(&params, version.as_deref().unwrap_or_default()).await?.boxed();
+        while let Some(event) = events.try_next().await? {
+            match event {
+                WatchEvent::Added(secret)
+                | WatchEvent::Modified(secret)
+                | WatchEvent::Deleted(secret) => {
+                    let (place, name) = (secret.namespace().unwrap_or_default(), secret.name_any());
+                    self.tell(|namespace, names| namespace == place && names.contains(&name));
+                    *version = secret.resource_version();
+                }
+                WatchEvent::Bookmark(bookmark) => {
+                    *version = Some(bookmark.metadata.resource_version)
+                }
+                WatchEvent::Error(status) => {
+                    *version = None;
+                    return Err(kube::Error::Api(status));
+                }
+            }
+        }
+        Ok(())
     }
 }

@@ -132,8 +132,7 @@ impl Snapshot {
             .record
             .as_ref()
             .and_then(|record| self.pod(&record.master.as_ref()?.uid));
-        // A lone pod is followed by none, and a standby's pods follow a master without TLS.
-        let master = master.filter(|_| spec.replicas > 1 || self.pods.len() > 1);
+        // A standby's pods follow a master without TLS.
         spec.replica_of.is_none()
             && master.map_or(admin_port::has_tls(spec), |master| pods::protection(master).tls)
     }

@@ -68,8 +68,8 @@ pub struct Member {
     pub storage: Storage,
     /// It was made from an earlier spec, or before a requested restart.
     pub outdated: bool,
-    /// Its replacement will load from a place that it does not save to.
-    pub changes_storage: bool,
+    /// Even alone it is to be replaced without loss: its storage or its admin port is what changes.
+    pub needs_partner: bool,
     /// Its server starts empty when it cannot read its bucket, as old ones do.
     pub hides_failed_load: bool,
     /// Velero is filling its volume, and would not fill a replacement's.

@@ -3,13 +3,12 @@
 use super::{Live, Member, Observed, Report, Step, SyncState, View, replication};
 
 /// The wanted size, or one more while that lets a lone pod be replaced without loss: when it has a
-/// partner still, or is about to get other storage.
+/// partner still, or needs one.
 pub(super) fn needed(seen: &Observed) -> u32 {
-    let needs_partner = |lone: &Member| {
-        lone.outdated && !lone.terminating && (seen.size > 1 || lone.changes_storage)
-    };
+    let has_partner =
+        |lone: &Member| lone.outdated && !lone.terminating && (seen.size > 1 || lone.needs_partner);
     let is_lone = seen.wanted == 1 && !seen.rollout.paused;
-    seen.wanted + u32::from(is_lone && seen.at(0).is_some_and(needs_partner))
+    seen.wanted + u32::from(is_lone && seen.at(0).is_some_and(has_partner))
 }
 
 /// The size that brings the last master's claim into a cold start, as after scaling 3, 0, 1.

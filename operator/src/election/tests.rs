@@ -65,7 +65,7 @@ impl Case {
             has_door: true,
             storage: Storage::Own,
             outdated: false,
-            changes_storage: false,
+            needs_partner: false,
             hides_failed_load: false,
             restoring: false,
             zone: None,

@@ -14,9 +14,11 @@ use tokio_rustls::rustls::client::danger::{
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::rustls::{
-    self, ClientConfig, DigitallySignedStruct, InconsistentKeys, RootCertStore, SignatureScheme,
+    self, CertificateError, ClientConfig, DigitallySignedStruct, InconsistentKeys, RootCertStore,
+    SignatureScheme,
 };
 
 /// The instance's own certificate. It is also shown to servers that ask for a client's.
@@ -42,6 +44,24 @@ impl Identity {
             }
             _ => Ok(Self { certificate, key: key.map(Arc::new) }),
         }
+    }
+
+    /// Whether a server that trusts only these CAs would refuse it for its issuer.
+    pub fn is_unknown_to(&self, authorities: Vec<CertificateDer<'static>>) -> bool {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(authorities);
+        let verifier =
+            WebPkiClientVerifier::builder_with_provider(roots.into(), provider().into()).build();
+        let chain = self.key.as_ref().and_then(|key| key.cert.get(1..)).unwrap_or_default();
+        verifier.is_ok_and(|verifier| {
+            let verdict = verifier.verify_client_cert(&self.certificate, chain, UnixTime::now());
+            matches!(
+                verdict,
+                Err(rustls::Error::InvalidCertificate(
+                    CertificateError::UnknownIssuer | CertificateError::BadSignature
+                ))
+            )
+        })
     }
 }
 

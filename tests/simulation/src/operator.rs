@@ -163,7 +163,7 @@ impl World {
                 storage: if object.template.has_claim { Storage::Own } else { Storage::None },
                 outdated: object.template != view.spec.template,
                 hides_failed_load: false,
-                changes_storage: view.spec.template.has_claim && !object.template.has_claim,
+                needs_partner: view.spec.template.has_claim && !object.template.has_claim,
                 restoring: false,
                 zone: Some(zone(ordinal as usize).to_string()),
                 marks: object.marks.clone(),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use tokio::time::Instant;
 
 use super::push::{Pusher, Report};
@@ -27,6 +28,34 @@ pub(super) struct Memory {
     logins: BTreeMap<String, Login>,
     /// The ACL file's version, how often it was loaded, and when it may be again.
     loads: Option<(String, u32, Instant)>,
+}
+
+#[derive(PartialEq)]
+enum File {
+    /// Or there is none.
+    Loaded,
+    Behind,
+    Broken,
+}
+
+/// Kubelet may still have a file with no default user, so the password is always set after the
+/// load, and taken off again if the file turns out to have the `default` that is expected.
+async fn load(
+    session: &Session,
+    password: Option<&str>,
+    default: Option<&Account>,
+) -> Result<Accounts, server::Error> {
+    // A refusal is of a file that kubelet has yet to replace.
+    session.load_acl_file(password).await.or_else(|error| error.into_refusal().map(drop))?;
+    let live = session.accounts().await?;
+    let Some((password, default)) = password.zip(default) else { return Ok(live) };
+    let mut guarded = Account { takes_any_password: false, ..default.clone() };
+    if !guarded.hashes.insert(acl::hash(password)) || live.get(DEFAULT) != Some(&guarded) {
+        return Ok(live);
+    }
+    let undo = if default.takes_any_password { "nopass".into() } else { format!("<{password}") };
+    session.set_user(DEFAULT, [undo.as_str()]).await?;
+    session.accounts().await
 }
 
 pub(super) fn are_wanted(wanted: &Wanted) -> bool {
@@ -70,19 +99,17 @@ impl Pusher {
             overlap: 0,
             former: None,
         }));
-        let file_is_sound =
-            self.push_file(session, wanted, password.as_ref(), &mut live, report).await?;
+        let file = self.push_file(session, wanted, password.as_ref(), &mut live, report).await?;
         let default = live.get(DEFAULT).cloned().unwrap_or_default();
         let is_in_file = self.note.file_users.contains(DEFAULT)
-            && (file_is_sound || !default.takes_any_password);
+            && (file == File::Loaded || !default.takes_any_password);
+        let may_need_one =
+            wanted.needs_password || file == File::Broken || self.note.file_users.contains(DEFAULT);
         match password.filter(|_| !is_in_file) {
             Some(password) if wanted.password.is_some() || default.takes_any_password => {
                 self.push_password(session, &password, own.as_deref(), &default, report).await?
             }
-            None if default.takes_any_password
-                && !is_in_file
-                && (wanted.needs_password || !file_is_sound) =>
-            {
+            None if default.takes_any_password && !is_in_file && may_need_one => {
                 report.bar = Some(
                     "it would take clients without a password; see the Configured condition".into(),
                 )
@@ -92,7 +119,6 @@ impl Pusher {
         self.push_users(session, wanted, &live, report).await
     }
 
-    /// Says whether the file can be loaded at all.
     async fn push_file(
         &mut self,
         session: &Session,
@@ -100,9 +126,9 @@ impl Pusher {
         password: Option<&Password>,
         live: &mut Accounts,
         report: &mut Report,
-    ) -> Result<bool, Error> {
-        let Some(file) = self.mounted(&wanted.acl_file) else { return Ok(true) };
-        let Ok(accounts) = &file.content else { return Ok(false) };
+    ) -> Result<File, Error> {
+        let Some(file) = self.mounted(&wanted.acl_file) else { return Ok(File::Loaded) };
+        let Ok(accounts) = &file.content else { return Ok(File::Broken) };
         let mut expected = accounts.clone();
         for (name, account) in &mut expected {
             match self
@@ -120,7 +146,7 @@ impl Pusher {
                         Some("InvalidAclFile"),
                         format!("the server refuses a rule of the user {name:?}; correct it"),
                     );
-                    return Ok(false);
+                    return Ok(File::Broken);
                 }
             }
         }
@@ -144,20 +170,17 @@ impl Pusher {
         let (_, mut loads, mut next) =
             known.unwrap_or((String::new(), 0, Instant::now() + DELIVERY));
         if !is_loaded(live, loads) && loads < MOST_LOADS && Instant::now() >= next {
-            let guard = password
-                .filter(|_| !accounts.contains_key(DEFAULT))
-                .map(|password| password.current.as_str());
-            // A refusal is of a file that kubelet has yet to replace.
-            session
-                .load_acl_file(guard)
-                .await
-                .or_else(|error| error.into_refusal().map(drop))
-                .map_err(|error| self.failed(error))?;
-            *live = session.accounts().await.map_err(|error| self.failed(error))?;
+            let load = load(
+                session,
+                password.map(|password| password.current.as_str()),
+                expected.get(DEFAULT),
+            );
+            *live = load.await.map_err(|error| self.failed(error.without_words("the password")))?;
             (loads, next) = (loads + 1, Instant::now() + DELIVERY * (2 << loads));
         }
         if is_loaded(live, loads) {
             self.annotate(|note| note.file_users = accounts.keys().cloned().collect()).await?;
+            Ok(File::Loaded)
         } else {
             self.memory.accounts.loads = Some((file.version.clone(), loads, next));
             let why = if loads < MOST_LOADS {
@@ -166,8 +189,8 @@ impl Pusher {
                 "its users differ from the Secret's after every reload; ask for a restart"
             };
             report.lag("ACL file", None, why);
+            Ok(File::Behind)
         }
-        Ok(true)
     }
 
     async fn push_password(
@@ -225,20 +248,26 @@ impl Pusher {
         live: &Accounts,
         report: &mut Report,
     ) -> Result<(), Error> {
-        let is_wanted = |name: &String| wanted.users.iter().any(|user| user.name() == name);
-        for name in self
-            .note
-            .users
-            .iter()
-            .filter(|name| !is_wanted(name) && !self.note.file_users.contains(*name))
-        {
-            session.delete_user(name).await.map_err(|error| self.failed(error))?;
+        // With no good state known, whatever the pod has of that resource stays.
+        let is_wanted = |name: &String, resource: &String| {
+            wanted.users.iter().any(|user| {
+                user.resource.name_any() == *resource
+                    && user.login.as_ref().is_none_or(|login| login.name == *name)
+            })
+        };
+        let mut live = live.clone();
+        for (name, resource) in &self.note.users {
+            if !is_wanted(name, resource) && !self.note.file_users.contains(name) {
+                session.delete_user(name).await.map_err(|error| self.failed(error))?;
+                live.remove(name);
+            }
         }
-        self.good_logins.retain(|name, _| is_wanted(name));
+        self.proven().logins.retain(|resource, login| is_wanted(&login.name, resource));
         let logins: Vec<_> = wanted.users.iter().filter_map(|user| user.login.as_ref()).collect();
         self.annotate(|note| {
-            note.users.retain(is_wanted);
-            note.users.extend(logins.iter().map(|login| login.name.clone()));
+            note.users.retain(|name, resource| is_wanted(name, resource));
+            note.users
+                .extend(logins.iter().map(|login| (login.name.clone(), login.resource.clone())));
         })
         .await?;
         for login in logins {
@@ -255,14 +284,15 @@ impl Pusher {
                 .await
                 .map_err(|error| self.failed(error))?
             {
-                Ok(()) => drop(self.good_logins.insert(login.name.clone(), login.clone())),
+                Ok(()) => drop(self.proven().logins.insert(login.resource.clone(), login.clone())),
                 Err(refusal) => {
                     report.lag(
                         what,
                         Some("RuleRefused"),
                         format!("spec.rules: correct what the server refuses: {refusal}"),
                     );
-                    if let Some(good) = self.good_logins.get(&login.name) {
+                    let good = self.proven().logins.get(&login.resource).cloned();
+                    if let Some(good) = &good {
                         self.memory
                             .accounts
                             .push(session, good, account)
@@ -284,7 +314,7 @@ impl Memory {
         login: &Login,
         live: Option<&Account>,
     ) -> Result<Result<(), String>, server::Error> {
-        let Login { name, password, rules } = login;
+        let Login { name, password, rules, .. } = login;
         let expected = match self.listed(session, rules).await? {
             Ok(rules) => Account {
                 is_on: true,

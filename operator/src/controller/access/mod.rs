@@ -21,13 +21,13 @@ use super::{Context, Key, pods};
 use crate::retry::Retry;
 use crate::server::{Endpoint, Keyring};
 pub(super) use findings::Findings;
-use push::{Pusher, Report};
+use push::{Proven, Pusher, Report};
 use wanted::Wanted;
 pub(super) use wanted::selects;
 
 /// What was changed on a server by hand is put right this much later at most.
 const RECHECK: Duration = Duration::from_secs(30);
-/// The Secrets are read again this often, in case their watch has missed a deletion.
+/// The Secrets are read again this often, in case they cannot be watched.
 const REREAD: Duration = Duration::from_secs(300);
 /// How long the opening of a door waits for the pod's users.
 const PREPARATION: Duration = Duration::from_secs(5);
@@ -37,6 +37,7 @@ pub(super) struct Access {
     key: Key,
     wanted: watch::Sender<Option<Arc<Wanted>>>,
     keyring: watch::Sender<Keyring>,
+    proven: Arc<Mutex<Proven>>,
     /// By pod UID.
     couriers: Mutex<BTreeMap<String, Courier>>,
     /// Wakes the passes, which write the status.
@@ -69,6 +70,7 @@ impl Access {
             key: key.clone(),
             wanted: watch::Sender::default(),
             keyring: watch::Sender::default(),
+            proven: Arc::default(),
             couriers: Mutex::default(),
             reported,
         }
@@ -118,8 +120,13 @@ impl Access {
             let Some(endpoint) = pods::endpoint(pod, self.keyring()) else { continue };
             let uid = pod.uid().unwrap_or_default();
             let courier = couriers.entry(uid.clone()).or_insert_with(|| {
-                let pusher =
-                    Pusher::new(self.context.clone(), self.key.clone(), pod, endpoint.clone());
+                let pusher = Pusher::new(
+                    self.context.clone(),
+                    self.key.clone(),
+                    pod,
+                    endpoint.clone(),
+                    self.proven.clone(),
+                );
                 let round = Arc::new(Round {
                     pusher: pusher.into(),
                     report: watch::Sender::default(),
@@ -137,14 +144,20 @@ impl Access {
     }
 
     /// Brings a pod up to date before its door is opened, or says why it must stay shut.
-    pub(super) async fn prepare(&self, uid: &str) -> Result<(), String> {
+    pub(super) async fn prepare(&self, uid: &str, generation: Option<i64>) -> Result<(), String> {
         let round = self
             .couriers()
             .get(uid)
             .map(|courier| courier.round.clone())
             .ok_or("it has no address")?;
         let prepared = async {
-            self.wanted.subscribe().wait_for(Option::is_some).await.ok();
+            self.wanted
+                .subscribe()
+                .wait_for(|wanted| {
+                    wanted.as_ref().is_some_and(|wanted| wanted.generation >= generation)
+                })
+                .await
+                .ok();
             round.once(&self.wanted.subscribe()).await?.bar
         };
         timeout(PREPARATION, prepared)

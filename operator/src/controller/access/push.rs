@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use dragonfly_api::keys;
@@ -25,8 +25,8 @@ use crate::server::{self, CLIENT_PORT, Endpoint, Session, tls};
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(super) struct Note {
-    /// The names that came from `DragonflyUser`s, and from the ACL file.
-    pub users: BTreeSet<String>,
+    /// Each name that came from a `DragonflyUser`, with that resource's.
+    pub users: BTreeMap<String, String>,
     pub file_users: BTreeSet<String>,
     /// Each changed setting's value before the first change.
     originals: BTreeMap<String, String>,
@@ -34,6 +34,21 @@ pub(super) struct Note {
     pub overlap_ends: i64,
     /// The versions of the Secrets that are mounted.
     files: Vec<String>,
+}
+
+impl Note {
+    pub(super) fn of(pod: &Pod) -> Self {
+        let note = pod.annotations().get(keys::APPLIED);
+        note.and_then(|note| serde_json::from_str(note).ok()).unwrap_or_default()
+    }
+}
+
+/// What some server of the instance last took, for one that starts while the input is bad.
+#[derive(Default)]
+pub(super) struct Proven {
+    /// By the name of the `DragonflyUser`.
+    pub logins: BTreeMap<String, Login>,
+    settings: BTreeMap<String, String>,
 }
 
 /// One thing that a pod lacks.
@@ -89,15 +104,17 @@ pub(super) struct Pusher {
     session: Option<Session>,
     pub memory: Memory,
     pub note: Note,
-    /// What the server last took, for a process that starts while the input is bad.
-    pub good_logins: BTreeMap<String, Login>,
-    good_settings: BTreeMap<String, String>,
+    proven: Arc<Mutex<Proven>>,
 }
 
 impl Pusher {
-    pub(super) fn new(context: Arc<Context>, key: Key, pod: &Arc<Pod>, endpoint: Endpoint) -> Self {
-        let note =
-            pod.annotations().get(keys::APPLIED).and_then(|note| serde_json::from_str(note).ok());
+    pub(super) fn new(
+        context: Arc<Context>,
+        key: Key,
+        pod: &Arc<Pod>,
+        endpoint: Endpoint,
+        proven: Arc<Mutex<Proven>>,
+    ) -> Self {
         Self {
             context,
             key,
@@ -105,10 +122,13 @@ impl Pusher {
             endpoint,
             session: None,
             memory: Memory::default(),
-            note: note.unwrap_or_default(),
-            good_logins: BTreeMap::new(),
-            good_settings: BTreeMap::new(),
+            note: Note::of(pod),
+            proven,
         }
+    }
+
+    pub(super) fn proven(&self) -> MutexGuard<'_, Proven> {
+        self.proven.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) async fn push(&mut self, wanted: &Wanted) -> Report {
@@ -223,11 +243,11 @@ impl Pusher {
             }
             self.annotate(|note| _ = note.originals.entry(name.clone()).or_insert(before.clone()))
                 .await?;
-            let fallback = self.good_settings.get(name).unwrap_or(&before);
-            match set(session, name, value, fallback).await.map_err(|error| self.failed(error))? {
+            let fallback = self.proven().settings.get(name).cloned().unwrap_or(before);
+            match set(session, name, value, &fallback).await.map_err(|error| self.failed(error))? {
                 Ok(shown) => {
                     self.memory.settings.insert(name.clone(), (value.clone(), shown));
-                    self.good_settings.insert(name.clone(), value.clone());
+                    self.proven().settings.insert(name.clone(), value.clone());
                 }
                 Err(refusal) => report.lag(
                     what,
@@ -251,7 +271,7 @@ impl Pusher {
                 .map_err(|error| self.failed(error))?
                 .ok();
             self.memory.settings.remove(&name);
-            self.good_settings.remove(&name);
+            self.proven().settings.remove(&name);
             self.annotate(|note| drop(note.originals.remove(&name))).await?;
         }
         Ok(())
@@ -264,7 +284,10 @@ impl Pusher {
         wanted: &Wanted,
         report: &mut Report,
     ) -> Result<(), server::Error> {
-        let Some(certificate) = self.mounted(&wanted.certificate) else { return Ok(()) };
+        let Some(certificate) = self.mounted(&wanted.certificate).filter(|_| wanted.may_reload)
+        else {
+            return Ok(());
+        };
         let authority = self.mounted(&wanted.authority);
         let versions: Vec<_> = [&certificate.version]
             .into_iter()
@@ -275,12 +298,14 @@ impl Pusher {
             return Ok(());
         }
         // A handshake does not show which CA a server trusts, so the pod's script tells what it has.
-        if let Some(authority) = authority
-            && session
-                .delivered_authority()
-                .await?
-                .is_some_and(|digest| digest != authority.content)
-        {
+        // Where none tells, each recheck reloads.
+        let is_delivered = match authority {
+            Some(authority) => {
+                session.delivered_authority().await?.map(|digest| digest == authority.content)
+            }
+            None => Some(true),
+        };
+        if is_delivered == Some(false) {
             report.lag("client CA", None, "kubelet has not delivered it yet");
         }
         if let Err(error) = session.set("tls", "true").await {
@@ -302,9 +327,7 @@ impl Pusher {
         match tls::presents(SocketAddr::new(self.endpoint.address.ip(), port), &certificate.content)
             .await
         {
-            Ok(true) if report.lags.iter().all(|lag| lag.what != "client CA") => {
-                self.memory.tls = versions
-            }
+            Ok(true) if is_delivered == Some(true) => self.memory.tls = versions,
             Ok(true) => {}
             Ok(false) => report.lag("certificate", None, "kubelet has not delivered it yet"),
             Err(error) => report.lag(

@@ -1,6 +1,6 @@
 //! What every pod of an instance should have. Bad input gives a problem, and the last good value.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dragonfly_api::{DragonflySpec, DragonflyUser, Problem, Setting};
@@ -9,6 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 
+use super::push::Note;
 use crate::controller::lookup::{self, Secret};
 use crate::controller::{Context, Key, Stored, pods};
 use crate::objects::admin_port;
@@ -32,6 +33,8 @@ pub(in crate::controller) struct Wanted {
     pub(super) certificate: Option<Mounted<Identity>>,
     /// The client CA's digest.
     pub(super) authority: Option<Mounted<String>>,
+    /// False while the CA is bad, since a reload takes all the files.
+    pub(super) may_reload: bool,
     pub(super) users: Vec<User>,
     pub(super) problems: Vec<Problem>,
 }
@@ -63,6 +66,8 @@ pub(super) struct User {
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Login {
+    /// The name of the `DragonflyUser`.
+    pub resource: String,
     pub name: String,
     pub password: String,
     pub rules: Vec<String>,
@@ -74,20 +79,21 @@ pub(in crate::controller) fn selects(user: &DragonflyUser, instance: &Stored) ->
         && selector.is_ok_and(|selector| selector.matches(instance.labels()))
 }
 
-/// Oldest first, since of two that claim one name the older keeps it. One whose selector cannot be
-/// read stays where it was.
-fn selected(context: &Context, key: &Key, last: Option<&Wanted>) -> Vec<Arc<DragonflyUser>> {
+/// Of two that claim one name, the first keeps it: the one whose user the pods have, or else the
+/// older. One whose selector cannot be read stays where it is.
+fn selected(context: &Context, key: &Key) -> Vec<Arc<DragonflyUser>> {
     let Some(instance) = context.instances.get(key, &key.name) else { return Vec::new() };
+    let mut users = context.users.of(&key.whole_namespace());
+    let pods = if users.is_empty() { Vec::new() } else { context.pods.of(key) };
+    let present: Vec<_> = pods.iter().flat_map(|pod| Note::of(pod).users).collect();
     let stays = |user: &DragonflyUser| {
         Selector::try_from(user.spec.instance_selector.clone()).is_err()
-            && last
-                .iter()
-                .flat_map(|last| &last.users)
-                .any(|last| last.resource.uid() == user.uid())
+            && present.iter().any(|(_, resource)| *resource == user.name_any())
     };
-    let mut users = context.users.of(&key.whole_namespace());
     users.retain(|user| selects(user, &instance) || stays(user));
-    users.sort_by_key(|user| user.creation_timestamp());
+    users.sort_by_key(|user| {
+        (!present.contains(&(user.username().into(), user.name_any())), user.creation_timestamp())
+    });
     users
 }
 
@@ -95,15 +101,13 @@ fn selected(context: &Context, key: &Key, last: Option<&Wanted>) -> Vec<Arc<Drag
 pub(super) fn inputs(context: &Context, key: &Key) -> impl PartialEq + use<> {
     let generation =
         context.instances.get(key, &key.name).map(|instance| instance.metadata.generation);
-    let users: Vec<_> = selected(context, key, None)
-        .iter()
-        .map(|user| (user.uid(), user.metadata.generation))
-        .collect();
-    (generation, users, context.secrets.changes(key), has_protected_pod(context, key))
+    let users: BTreeSet<_> =
+        selected(context, key).iter().map(|user| (user.uid(), user.metadata.generation)).collect();
+    (generation, users, context.secrets.changes(key), admin_keys(context, key))
 }
 
-fn has_protected_pod(context: &Context, key: &Key) -> bool {
-    context.pods.of(key).iter().any(|pod| pods::protection(pod).password_key.is_some())
+fn admin_keys(context: &Context, key: &Key) -> BTreeSet<String> {
+    context.pods.of(key).iter().filter_map(|pod| pods::protection(pod).password_key).collect()
 }
 
 pub(super) async fn gather(
@@ -124,7 +128,7 @@ pub(super) async fn gather(
         wanted.read_files(context, key, spec).await?;
     }
     wanted.users.clear();
-    for resource in selected(context, key, last) {
+    for resource in selected(context, key) {
         let before = last
             .iter()
             .flat_map(|last| &last.users)
@@ -134,12 +138,17 @@ pub(super) async fn gather(
             .await?;
         wanted.users.push(user);
     }
-    if has_protected_pod(context, key) {
+    // A pod's password never changes, so what is known beats what a remade Secret says.
+    let in_use = admin_keys(context, key);
+    if in_use.iter().any(|key| !keyring.passwords.contains_key(key)) {
         let secret = lookup::secret(context, key, &admin_port::secret_name(&key.name)).await?;
-        keyring.passwords.extend(secret.iter().flat_map(Secret::texts));
+        keyring.passwords =
+            secret.iter().flat_map(Secret::texts).chain(keyring.passwords).collect();
     }
+    keyring.passwords.retain(|key, _| in_use.contains(key));
+    let identity = wanted.certificate.as_ref().map(|mounted| mounted.content.clone());
     keyring.identity =
-        wanted.certificate.as_ref().map(|mounted| mounted.content.clone()).or(keyring.identity);
+        identity.filter(|_| wanted.may_reload || keyring.identity.is_none()).or(keyring.identity);
     Ok((wanted, keyring))
 }
 
@@ -258,16 +267,22 @@ impl Wanted {
         let authority =
             spec.authentication.as_ref().and_then(|auth| auth.client_ca_cert_secret.as_ref());
         let text = read(authority).await?;
-        if text.as_ref().is_some_and(|text| tls::certificates(&text.content).is_none()) {
-            let cure = "it is not a PEM certificate; correct the Secret".into();
-            self.problems.push(broken(
-                "InvalidCertificate",
-                "spec.authentication.clientCaCertSecret",
-                cure,
-            ));
-            // A reload takes all the files or none.
-            self.certificate = None;
-        }
+        let own = self.certificate.as_ref().filter(|_| admin_port::has_tls(spec));
+        let cure = match text.as_ref().map(|text| tls::certificates(&text.content)) {
+            Some(None) => Some("it is not a PEM certificate; correct the Secret"),
+            Some(Some(trusted))
+                if own.is_some_and(|own| own.content.is_unknown_to(trusted.clone())) =>
+            {
+                Some(
+                    "the operator and the replicas log in with the certificate of spec.tlsSecretRef; add its CA",
+                )
+            }
+            _ => None,
+        };
+        self.may_reload = cure.is_none();
+        self.problems.extend(cure.map(|cure| {
+            broken("InvalidCertificate", "spec.authentication.clientCaCertSecret", cure.into())
+        }));
         self.authority = text.map(|text| text.map(|text| acl::sha256(&text)));
         Ok(())
     }
@@ -315,7 +330,12 @@ impl Wanted {
             .collect();
         let login = match resource.problem().or(conflict) {
             Some(problem) => Err(problem),
-            None => password.map(|password| Login { name: name.into(), password, rules }),
+            None => password.map(|password| Login {
+                resource: resource.name_any(),
+                name: name.into(),
+                password,
+                rules,
+            }),
         };
         Ok(User {
             problem: login.as_ref().err().cloned(),

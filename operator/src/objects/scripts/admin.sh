@@ -5,10 +5,18 @@ talk() {
     '') nc -w "$1" "$2" 9999 ;;
     password) log_in | nc -w "$1" "$2" 9999 ;;
     tls)
-      log_in | timeout "$1" openssl s_client -quiet -host "$2" -port 9999 \
-        -cert /etc/dragonfly-tls/tls.crt -key /etc/dragonfly-tls/tls.key 2>/dev/null
+      set -- "$1" openssl s_client -quiet -host "$2" -port 9999
+      [ ! -e /etc/dragonfly/tls/ca.crt ] || set -- "$@" -cert /etc/dragonfly-tls/tls.crt -key /etc/dragonfly-tls/tls.key
+      log_in | timeout "$@" 2>/dev/null
       ;;
   esac
+}
+# Whether the server listens, but the mounted certificate no longer gets a script in. The server
+# keeps its last good one, so that is no reason to fail a probe.
+is_locked_out() {
+  [ "${ADMIN_PORT_NEEDS:-}" = tls ] && nc -z -w 1 localhost 9999 || return 1
+  answer=$(printf 'QUIT\r\n' | talk 2 localhost)
+  [ $? != 124 ] && [ -z "$answer" ]
 }
 # ask COMMANDS [SECONDS [HOST]]
 ask() {

@@ -2,4 +2,4 @@
 case $(ask PING 12) in
   *PONG* | *LOADING*) exit 0 ;;
 esac
-exit 1
+is_locked_out

@@ -7,6 +7,7 @@ while [ "$tries" -gt 0 ]; do
   case $reply in
     *maxclients??\$1??0*) ;;
     *maxclients*+PONG*) exit 0 ;;
+    '') ! is_locked_out || exit 0 ;;
   esac
   tries=$((tries - 1))
   sleep 0.2

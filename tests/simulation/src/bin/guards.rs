@@ -45,7 +45,7 @@ const GUARDS: &[(&str, &str, &str, &str)] = &[
     ("a rollout leaves a replica", ROLLOUT, "batch(seen, replicas().collect(), needed.saturating_sub(1))", "batch(seen, replicas().collect(), 9)"),
     ("a broken pod is replaced", ROLLOUT, "is_broken(view, pod) || is_flushed(pod)", "is_flushed(pod)"),
     ("a scale-down spares the master", SCALING, "master.ordinal < size &&", ""),
-    ("a lone pod gets a partner for its first claim", SCALING, "|| lone.changes_storage", ""),
+    ("a lone pod gets a partner for its first claim", SCALING, "|| lone.needs_partner", ""),
     ("a pause stops every step", DECIDE, "if seen.paused &&", "if false &&"),
     ("the door", MODEL_SERVER, "open: false,", "open: true,"),
     ("replicas break off from a restarted master", MODEL_SERVER, "peer.replid == upstream.replid {", "true {"),

@@ -147,6 +147,44 @@ async fn with_tls_it_goes_on_fails_over_and_goes_off_without_loss() -> Result<()
                 .contains("NOAUTH")
         );
 
+        // Neither a stranger's CA nor a broken key may lock the pods' own probes out.
+        namespace.secret("ca", Certificate::new(None).await?.secret()?).await?;
+        cache.await_message("Configured", "add its CA").await?;
+        namespace.secret("ca", ca.secret()?).await?;
+        let mut broken = own.secret()?;
+        broken["tls.key"] = json!("rubbish");
+        namespace.secret("tls", broken).await?;
+        namespace.kubectl("annotate pods --all delivery=1").await?;
+        eventually("kubelet delivers it", async || {
+            namespace.kubectl("exec cache-0 -- grep rubbish /etc/dragonfly-tls/tls.key").await
+        })
+        .await?;
+        let server = cache.pods().await?[0]["spec"]["containers"][0].clone();
+        for probe in ["livenessProbe", "readinessProbe"] {
+            namespace
+                .kubectl_with(
+                    &[
+                        "exec",
+                        "cache-0",
+                        "--",
+                        "sh",
+                        "-c",
+                        server[probe]["exec"]["command"][2].as_str().unwrap(),
+                    ],
+                    "",
+                )
+                .await?;
+        }
+        namespace.secret("tls", own.secret()?).await?;
+        for pod in ["cache-0", "cache-1"] {
+            eventually("kubelet delivers it", async || {
+                namespace
+                    .kubectl(&format!("exec {pod} -- grep -q PRIVATE /etc/dragonfly-tls/tls.key"))
+                    .await
+            })
+            .await?;
+        }
+
         // The hook holds a deleted master, and a killed one is replaced.
         namespace
             .kubectl(&format!("delete pod {} --wait=false", status.master.as_ref().unwrap()))

@@ -63,7 +63,7 @@ async fn it_keeps_to_its_namespaces_with_roles_alone() -> Result<()> {
 
         let account = "--as=system:serviceaccount:dragonfly-system:dragonfly-operator-controller-manager";
         namespace.kubectl(&format!("auth can-i get secrets {account}")).await?;
-        assert!(namespace.kubectl(&format!("auth can-i list secrets {account}")).await.is_err());
+        assert!(outside.kubectl(&format!("auth can-i get secrets {account}")).await.is_err());
         assert!(outside.kubectl(&format!("auth can-i list pods {account}")).await.is_err());
         let log = operator.0.kubectl(&format!("logs {}", text(&operator.leader().await?["metadata"]["name"]))).await?;
         let lines: Vec<Value> = log.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;

@@ -98,6 +98,13 @@ async fn an_acl_file_is_reloaded_and_never_switches_the_password_off() -> Result
         cache.await_login("one", "second", true).await?;
         cache.await_login("two", "first", false).await?;
         cache.await_reason("Configured", "AllPodsConfigured").await?;
+        // A file with a default user wins, for as long as it has one.
+        write("user one on >second ~key:* +get +ping\nuser default on >filed ~* +@all").await?;
+        cache.await_login("default", "filed", true).await?;
+        cache.await_login("default", "sesame", false).await?;
+        write("user one on >second ~key:* +get +ping").await?;
+        cache.await_login("default", "filed", false).await?;
+        cache.await_reason("Configured", "AllPodsConfigured").await?;
         for (text, words) in [("user one on hunter2 +@all", "the user \"one\""), ("user one on >x +@all\n# hunter2", "line 2")] {
             write(text).await?;
             assert!(!cache.await_message("Configured", words).await?.contains("hunter2"));

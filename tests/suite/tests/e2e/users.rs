@@ -142,6 +142,7 @@ async fn bad_input_is_named_and_the_last_good_user_stays_on_every_pod() -> Resul
             assert!(status.contains(words) && !status.contains("hunter2"), "{status}");
             cache.log_in("cache-1", "app", PASSWORD).await?.check_keys(0..100).await?;
         }
+        namespace.kubectl("delete pod cache-1").await?;
         cache.survive_a_crash(0..100).await?;
         cache.await_login("app", PASSWORD, true).await?;
 
@@ -152,7 +153,17 @@ async fn bad_input_is_named_and_the_last_good_user_stays_on_every_pod() -> Resul
                 .to_string()
                 .contains("DragonflyUser app")
         );
-        cache.log_in("cache-0", "app", PASSWORD).await?.check_keys(0..100).await
+        cache.log_in("cache-0", "app", PASSWORD).await?.check_keys(0..100).await?;
+
+        // A claimant that cannot be served does not keep the deleted user alive.
+        declare(
+            namespace,
+            "twin",
+            json!({"username": "app", "passwordFromSecret": {"name": "absent", "key": "app"}}),
+        )
+        .await?;
+        namespace.kubectl("delete dragonflyuser app").await?;
+        cache.await_login("app", PASSWORD, false).await
     })
     .await
 }

@@ -71,7 +71,9 @@ async fn main() -> Result<()> {
     // The stand-in can neither fill itself nor hold that much.
     for name in ["Handovers", "Cold start"].into_iter().filter(|name| is_wanted(name)) {
         match name {
-            _ if !runs_real_server()? => println!("SKIPPED {name}: it needs the real server (DRAGONFLY_BIN)"),
+            _ if !runs_real_server()? => {
+                println!("SKIPPED {name}: it needs the real server (DRAGONFLY_BIN)")
+            }
             "Handovers" => println!("\n{}", planned::handovers(10 * count).await?),
             _ => println!("\n{}", planned::cold_starts(count.div_ceil(2)).await?),
         }

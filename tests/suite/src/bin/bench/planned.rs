@@ -18,11 +18,25 @@ use crate::report::median_and_worst;
 const PATIENCE: Duration = Duration::from_secs(5);
 /// In the order of their turns. A rollout takes longest, so it has the fewest.
 const KINDS: [&str; 10] = [
-    "Switchover", "Deletion", "Switchover", "Drain", "Switchover", "Scale-down", "Rollout", "Deletion", "Drain", "Switchover",
+    "Switchover",
+    "Deletion",
+    "Switchover",
+    "Drain",
+    "Switchover",
+    "Scale-down",
+    "Rollout",
+    "Deletion",
+    "Drain",
+    "Switchover",
 ];
 
 /// Three pods that hold this many values of 1,000 random bytes.
-async fn filled(namespace: &Namespace, name: &str, values: usize, mut spec: Value) -> Result<Instance> {
+async fn filled(
+    namespace: &Namespace,
+    name: &str,
+    values: usize,
+    mut spec: Value,
+) -> Result<Instance> {
     spec["args"] = json!(["--proactor_threads=1", "--maxmemory=2gb", "--dbfilename=dump"]);
     let instance = Instance::create(namespace, name, spec).await?;
     let master = instance.admin(&instance.whole().await?).await?;
@@ -42,7 +56,12 @@ async fn hand_over(instance: &Instance, kind: &str, turn: usize) -> Result<()> {
         "Deletion" => drop(namespace.kubectl(&format!("delete pod {old} --wait=false")).await?),
         _ => {
             let node = instance.node(&old).await?;
-            namespace.kubectl(&format!("drain node-{node} --pod-selector=app={},role=master", instance.name)).await?;
+            namespace
+                .kubectl(&format!(
+                    "drain node-{node} --pod-selector=app={},role=master",
+                    instance.name
+                ))
+                .await?;
             namespace.kubectl(&format!("uncordon node-{node}")).await?;
         }
     }
@@ -51,15 +70,21 @@ async fn hand_over(instance: &Instance, kind: &str, turn: usize) -> Result<()> {
 
 /// `turns` handovers with no data, and a tenth as many with each amount of it.
 pub async fn handovers(turns: usize) -> Result<String> {
-    let mut table = String::from("| Handover | Data | Runs | Without writes, median | Worst | Writes | Lost, on any pod |\n|---|--:|--:|--:|--:|--:|--:|\n");
-    for (data, values, turns) in [("none", 0, turns), ("100 MB", 100_000, turns / 10), ("1 GB", 1_000_000, turns / 10)] {
+    let mut table = String::from(
+        "| Handover | Data | Runs | Without writes, median | Worst | Writes | Lost, on any pod |\n|---|--:|--:|--:|--:|--:|--:|\n",
+    );
+    for (data, values, turns) in
+        [("none", 0, turns), ("100 MB", 100_000, turns / 10), ("1 GB", 1_000_000, turns / 10)]
+    {
         let namespace = Namespace::create("bench").await?;
         let instance = filled(&namespace, "cache", values, json!({})).await?;
         let mut rows = BTreeMap::<_, (Vec<f64>, usize, usize)>::new();
         for (turn, kind) in KINDS.into_iter().cycle().take(turns).enumerate() {
             if kind == "Scale-down" {
                 instance.request("switchover", &format!("cache-2@{turn}")).await?;
-                namespace.await_value("Dragonfly", "cache", "/status/master", json!("cache-2")).await?;
+                namespace
+                    .await_value("Dragonfly", "cache", "/status/master", json!("cache-2"))
+                    .await?;
                 instance.whole().await?;
             }
             let load = Load::start(Target::Address(instance.cluster_ip().await?), PATIENCE).await?;
@@ -74,7 +99,10 @@ pub async fn handovers(turns: usize) -> Result<String> {
             for pod in instance.uids().await?.keys() {
                 // A replica that has the last write has all that it will ever get.
                 let last = tally.acknowledged.iter().copied().next_back().into_iter();
-                eventually("the last write arrives", async || instance.admin(pod).await?.check_keys(last.clone()).await).await?;
+                eventually("the last write arrives", async || {
+                    instance.admin(pod).await?.check_keys(last.clone()).await
+                })
+                .await?;
                 lost += instance.admin(pod).await?.missing(&tally.acknowledged).await?;
             }
             let row = rows.entry(kind).or_default();
@@ -85,7 +113,9 @@ pub async fn handovers(turns: usize) -> Result<String> {
         }
         for (kind, (gaps, writes, lost)) in rows {
             let (runs, (median, worst)) = (gaps.len(), median_and_worst(gaps));
-            let row = format!("| {kind} | {data} | {runs} | {median:.3} s | {worst:.3} s | {writes} | {lost} |\n");
+            let row = format!(
+                "| {kind} | {data} | {runs} | {median:.3} s | {worst:.3} s | {writes} | {lost} |\n"
+            );
             eprint!("{row}");
             table += &row;
         }
@@ -101,7 +131,13 @@ async fn expire_keys(instance: &Instance) {
         let write = async {
             let client = instance.connect().await?;
             loop {
-                client.run(&format!("SET brief:{} 1 PX {}", fastrand::u32(..), fastrand::u32(50..3000))).await?;
+                client
+                    .run(&format!(
+                        "SET brief:{} 1 PX {}",
+                        fastrand::u32(..),
+                        fastrand::u32(50..3000)
+                    ))
+                    .await?;
                 sleep(Duration::from_millis(5)).await;
             }
         };
@@ -111,10 +147,18 @@ async fn expire_keys(instance: &Instance) {
 }
 
 pub async fn cold_starts(count: usize) -> Result<String> {
-    let mut table = String::from("| Cold start, 3 pods | Runs | From the last load's end to the endpoint, median | Worst |\n|---|--:|--:|--:|\n");
+    let mut table = String::from(
+        "| Cold start, 3 pods | Runs | From the last load's end to the endpoint, median | Worst |\n|---|--:|--:|--:|\n",
+    );
     for (data, values) in [("100 MB", 100_000), ("1 GB", 1_000_000)] {
         let namespace = Namespace::create("bench").await?;
-        let instance = filled(&namespace, "cache", values, json!({"snapshot": {"persistentVolumeClaimSpec": claim()}})).await?;
+        let instance = filled(
+            &namespace,
+            "cache",
+            values,
+            json!({"snapshot": {"persistentVolumeClaimSpec": claim()}}),
+        )
+        .await?;
         let mut times = Vec::new();
         for _ in 0..count {
             instance.edit(json!({"replicas": 0})).await?;
@@ -124,7 +168,10 @@ pub async fn cold_starts(count: usize) -> Result<String> {
             let loaded = async |pod| {
                 eventually("it has loaded", async || {
                     let admin = instance.admin(pod).await?;
-                    ensure!(admin.run("PING").await.is_ok() || admin.info("replication").await?["role"] != "master");
+                    ensure!(
+                        admin.run("PING").await.is_ok()
+                            || admin.info("replication").await?["role"] != "master"
+                    );
                     Ok(())
                 })
                 .await
@@ -136,10 +183,17 @@ pub async fn cold_starts(count: usize) -> Result<String> {
                 })
                 .await
             };
-            let all_loaded = async { tokio::try_join!(loaded("cache-0"), loaded("cache-1"), loaded("cache-2")).map(|_| Instant::now()) };
+            let all_loaded = async {
+                tokio::try_join!(loaded("cache-0"), loaded("cache-1"), loaded("cache-2"))
+                    .map(|_| Instant::now())
+            };
             let (loaded_at, routed_at) = tokio::try_join!(all_loaded, routed)?;
             times.push((routed_at - loaded_at).as_secs_f64());
-            ensure!(instance.admin(&instance.whole().await?).await?.ask::<usize>("DBSIZE").await? == values, "keys are missing");
+            ensure!(
+                instance.admin(&instance.whole().await?).await?.ask::<usize>("DBSIZE").await?
+                    == values,
+                "keys are missing"
+            );
         }
         let (median, worst) = median_and_worst(times);
         table += &format!("| {data} | {count} | {median:.2} s | {worst:.2} s |\n");
