@@ -195,7 +195,15 @@ impl Actor<'_> {
                 // After an ordinary deletion, a cut-off master would take writes until its grace ends.
                 return self.delete(pod, Some(1), Notice::eviction(pod, *why)).await;
             }
-            Step::Replace(pod) => return self.delete(pod, None, Notice::replacement(pod)).await,
+            Step::Replace(pod) => {
+                // An adopted pod's own period may be too short for its last snapshot.
+                let grace = |pod: &Pod| {
+                    u32::try_from(pod.spec.as_ref()?.termination_grace_period_seconds?).ok()
+                };
+                let longest =
+                    grace(self.pod(pod)?).max(self.snapshot.next_pod().as_ref().and_then(grace));
+                return self.delete(pod, longest, Notice::replacement(pod)).await;
+            }
             Step::Resize(size) => {
                 let patch = json!({"spec": {"replicas": size}});
                 self.patch(Kind::StatefulSet, self.snapshot.stateful_set.as_deref(), patch).await?;

@@ -192,11 +192,16 @@ fn shortfall(facts: &Facts, member: &Member, state: SyncState) -> Option<String>
 
 pub(super) fn ready(facts: &Facts, available: &Finding) -> Finding {
     let surplus = facts.seen.members.iter().filter(|member| member.ordinal >= facts.seen.wanted);
-    let unfinished = list(
-        shortfalls(facts)
-            .chain(surplus.map(|member| format!("{} is being removed", member.id.name))),
-        "; ",
-    );
+    let describe_surplus =
+        |member: &Member| match facts.seen.latest_record().passed_over.contains(&member.id.name) {
+            true => format!(
+                "{} stays, as it may have better data; to give that up, name the master in {}",
+                member.id.name,
+                how_to_elect(facts)
+            ),
+            false => format!("{} is being removed", member.id.name),
+        };
+    let unfinished = list(shortfalls(facts).chain(surplus.map(describe_surplus)), "; ");
     match &facts.plan.verdict {
         Verdict::Waiting(Wait::Pods) if facts.seen.wanted == 0 && unfinished.is_empty() => {
             yes("ScaledToZero", "No pod is wanted.")

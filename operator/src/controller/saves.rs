@@ -14,7 +14,7 @@ use super::events::{Events, Notice};
 use super::pods;
 use super::status::Facts;
 use super::storage::{self, Place};
-use crate::election::{Report, Storage, Verdict};
+use crate::election::{Member, Report, Storage, Verdict};
 
 /// Runs the `snapshot` annotation's request beside the passes, since a save can take minutes.
 #[derive(Default)]
@@ -140,7 +140,11 @@ pub(super) fn condition(facts: &Facts) -> Option<Finding> {
         ))
     };
     let failed = || {
-        pods.iter().find_map(|(member, _)| {
+        // One that no longer saves would keep its last error for good.
+        let saves = |member: &Member| {
+            member.server().is_some_and(|server| server.is_master() || server.saves_on_schedule)
+        };
+        pods.iter().filter(|(member, _)| saves(member)).find_map(|(member, _)| {
             let error = facts.peers.get(&member.id.uid)?.saves.error.as_ref()?;
             Some(no("SaveFailed", format!("The last save on {} failed: {error}", member.id.name)))
         })

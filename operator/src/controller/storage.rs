@@ -1,6 +1,7 @@
 //! Where a pod's snapshots are kept, and whose place that is.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use dragonfly_api::keys;
 use k8s_openapi::api::core::v1::Pod;
@@ -8,7 +9,9 @@ use kube::ResourceExt;
 
 use super::{Stored, pods};
 use crate::election::Storage;
-use crate::objects::pod::TIERING_VOLUME;
+
+/// The stock image's.
+const WORKING_DIR: &str = "/data";
 
 /// A place that outlives the pod.
 #[derive(Debug, PartialEq)]
@@ -23,10 +26,17 @@ pub(super) fn place(pod: &Pod) -> Option<Place> {
     if let Some(url) = flags.value("dir").filter(|dir| dir.contains("://")) {
         return Some(Place::Bucket(url.trim_end_matches('/').into()));
     }
-    let claims = pods::claims(pod).filter(|(volume, _)| *volume != TIERING_VOLUME);
-    let is_own = |claim: &str| claim.ends_with(&format!("-{}", pod.name_any()));
-    let (_, claim) = claims.max_by_key(|(_, claim)| is_own(claim))?;
-    Some(if is_own(claim) { Place::OwnClaim } else { Place::SharedClaim(claim.into()) })
+    let dir = Path::new(WORKING_DIR).join(flags.value("dir").unwrap_or_default());
+    let mounts = pods::container(pod)?.volume_mounts.iter().flatten();
+    let mount = mounts
+        .filter(|mount| dir.starts_with(&mount.mount_path))
+        .max_by_key(|mount| mount.mount_path.len())?;
+    let (_, claim) = pods::claims(pod).find(|(volume, _)| *volume == mount.name)?;
+    Some(if claim.ends_with(&format!("-{}", pod.name_any())) {
+        Place::OwnClaim
+    } else {
+        Place::SharedClaim(claim.into())
+    })
 }
 
 pub(super) fn identity(resource: &Stored) -> String {

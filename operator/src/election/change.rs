@@ -23,13 +23,16 @@ pub(super) fn keep_or_hand_over(view: &View, master: Live) -> Plan {
         };
         return elect(view, master, cause, passed_over);
     }
-    for late in replication::held_aside(view, master) {
-        if seen.is_chosen(&late) {
-            return elect(view, late, Cause::Chosen, Vec::new());
-        }
-        if master.server.keys == 0 && late.server.is_complete() {
-            return elect(view, late, Cause::LateData, Vec::new());
-        }
+    let held_aside = || replication::held_aside(view, master);
+    if let Some(chosen) = held_aside().find(|late| seen.is_chosen(late)) {
+        return elect(view, chosen, Cause::Chosen, Vec::new());
+    }
+    let best = held_aside()
+        .filter(|late| late.server.is_complete())
+        .max_by_key(|late| cold_start::rank(view, *late));
+    if let Some(late) = best.filter(|_| master.server.keys == 0) {
+        let others = passed_over.into_iter().filter(|name| *name != late.id.name).collect();
+        return elect(view, late, Cause::LateData, others);
     }
     if let Some((successor, cause)) = handover::due(view, master) {
         return promote(view, successor, cause, passed_over, Some(master));
@@ -78,6 +81,11 @@ fn promote(
         epoch: view.record.epoch.saturating_add(1),
         successor: Some(id.clone()),
         standby: false,
+        cold_start: view
+            .record
+            .cold_start
+            .clone()
+            .filter(|_| passed_over == view.record.passed_over),
         passed_over,
         ..view.record.clone()
     };

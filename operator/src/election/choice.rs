@@ -52,8 +52,16 @@ fn elect<'a>(view: &View<'a>, ranking: &Ranking, winner: Live<'a>, cause: Cause)
     let is_snapshot =
         ranking.generation(winner).is_none() && winner.server.is_master() && !winner.server.open;
     if is_snapshot || (winner.server.keys == 0 && !ranking.is_current(winner)) {
-        passed_over = absent(view, winner, |storage| storage == Storage::Own);
+        passed_over.extend(absent(view, winner, |storage| storage == Storage::Own));
     }
+    // Nothing tells whether a copy that fell behind is older than the last master's snapshot.
+    let has_claim = |name: &String| {
+        view.seen.claims.keys().any(|ordinal| view.seen.pod_name(*ordinal) == *name)
+    };
+    let last_master = view.record.master.as_ref().map(|id| id.name.clone()).filter(has_claim);
+    passed_over.extend(last_master.filter(|_| view.record.behind.contains(&winner.id.uid)));
+    passed_over.sort();
+    passed_over.dedup();
     passed_over.retain(|name| *name != winner.id.name);
     Choice::Elect { winner, cause, passed_over }
 }

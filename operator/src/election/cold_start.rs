@@ -39,11 +39,17 @@ pub(super) fn describe(view: &View, winner: Live) -> ColdStart {
         Some(rival) if is_newer(rival) => Basis::NewestSnapshot,
         Some(_) => Basis::MostKeys,
     };
+    // A pod that is still passed over may have beaten an earlier choice, whatever this one's time.
+    let is_measure = view.record.passed_over.iter().all(|name| *name == winner.id.name);
     ColdStart {
         pod: winner.id.name.clone(),
         basis,
         keys: winner.server.keys.try_into().unwrap_or(i64::MAX),
-        saved_at: winner.server.saved_at.and_then(|time| time.try_into().ok()),
+        saved_at: winner
+            .server
+            .saved_at
+            .filter(|_| is_measure)
+            .and_then(|time| time.try_into().ok()),
         last_master: view.record.master.as_ref().map(|id| id.name.clone()),
     }
 }

@@ -31,7 +31,7 @@ pub(super) fn due<'a>(view: &View<'a>, master: Live) -> Option<(Live<'a>, Cause)
     to(Cause::MasterUnready, &|_| is_unready)
         .or_else(|| to(Cause::Switchover, &|live| stays(live) && switchover::asks_for(seen, live)))
         .or_else(|| to(Cause::MasterSurplus, &|live| is_surplus && stays(live)))
-        .or_else(|| to(Cause::MasterOutdated, &|live| is_last && stays(live)))
+        .or_else(|| to(Cause::MasterOutdated, &|live| is_last && stays(live) && !live.outdated))
 }
 
 fn is_fit(view: &View, master: Live, replica: Live) -> bool {

@@ -84,6 +84,8 @@ pub(super) fn updated_record(view: &View, master: Live) -> Record {
     };
     let overruled = seen.is_chosen(&master);
     Record {
+        // The annotation names an epoch, and must not apply a second time.
+        epoch: record.epoch.saturating_add(overruled.into()),
         behind: seen.members.iter().filter(is_behind).map(|member| member.id.uid.clone()).collect(),
         passed_over: record
             .passed_over

@@ -48,20 +48,29 @@ pub(super) fn without_master(view: &View) -> Vec<Step> {
     broken.map(|pod| Step::Replace(pod.id.clone())).collect()
 }
 
-/// One at a time, for as long as the new pods get their copy.
-pub(super) fn in_standby(view: &View, state: impl Fn(&Member) -> SyncState) -> Vec<Step> {
+/// One at a time, for as long as the new pods get their copy, and never the last that is left.
+pub(super) fn in_standby(
+    view: &View,
+    copies: &[u32],
+    state: impl Fn(&Member) -> SyncState,
+) -> Vec<Step> {
     let seen = view.seen;
     let is_settled = |pod: &Member| {
         !pod.terminating && (pod.outdated || (pod.ready && state(pod) == SyncState::Synced))
     };
     let is_time = (0..seen.wanted).all(|ordinal| seen.at(ordinal).is_some_and(is_settled));
-    let next = candidates(seen).max_by_key(|pod| (!pod.ready, !seen.is_pinned_to(pod)));
+    let is_replaceable = |pod: &&Member| copies != [pod.ordinal] || state(pod) == SyncState::Synced;
+    let next = candidates(seen)
+        .filter(is_replaceable)
+        .max_by_key(|pod| (!pod.ready, !seen.is_pinned_to(pod)));
     next.filter(|_| is_time).map(|pod| Step::Replace(pod.id.clone())).into_iter().collect()
 }
 
 pub(super) fn only_master_is_left(view: &View, master: Live) -> bool {
     candidates(view.seen).any(|pod| pod.id == master.id)
-        && view.seen.members.iter().all(|pod| pod.id == master.id || !pod.outdated)
+        && view.seen.members.iter().all(|pod| {
+            pod.id == master.id || !pod.outdated || pod.ordinal >= scaling::needed(view.seen)
+        })
         && replicas_are_available(view, master)
 }
 

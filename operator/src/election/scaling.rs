@@ -32,7 +32,8 @@ pub(super) fn due(view: &View, master: Live) -> Option<u32> {
     // The pods that go may be the only spare copies until one that stays has synced.
     let awaits_copy = states().all(|state| state != SyncState::Synced)
         && states().any(|state| matches!(state, SyncState::Syncing | SyncState::Detached));
-    let holds_data = replication::held_aside(view, master).any(|late| late.ordinal >= size);
+    let holds_data =
+        (size..seen.size).any(|ordinal| view.record.passed_over.contains(&seen.pod_name(ordinal)));
     let keeps_master = master.ordinal < size && !master.terminating;
     let is_safe = size == 0 || size > seen.size || (keeps_master && !awaits_copy && !holds_data);
     Some(size).filter(|size| is_safe && may_become(seen, *size))
@@ -47,8 +48,11 @@ pub(super) fn without_master(view: &View) -> Option<Step> {
         .then_some(Step::Resize(size))
 }
 
-pub(super) fn in_standby(seen: &Observed) -> Option<Step> {
-    may_become(seen, seen.wanted).then_some(Step::Resize(seen.wanted))
+/// `copies` are the ordinals of the pods that have a complete one.
+pub(super) fn in_standby(seen: &Observed, copies: &[u32]) -> Option<Step> {
+    let keeps_copy =
+        seen.wanted == 0 || copies.iter().min().is_none_or(|first| *first < seen.wanted);
+    (keeps_copy && may_become(seen, seen.wanted)).then_some(Step::Resize(seen.wanted))
 }
 
 fn may_become(seen: &Observed, size: u32) -> bool {

@@ -75,8 +75,13 @@ pub(super) fn plan(view: &View, source: &str) -> Plan {
     let others = seen.members.iter().filter(|pod| front.is_none_or(|front| front.id != pod.id));
     repairs
         .extend(others.filter_map(|pod| replication::mark_replica(seen, front, pod, state(pod))));
-    repairs.extend(rollout::in_standby(view, state));
-    repairs.extend(scaling::in_standby(seen));
+    let copies: Vec<_> = seen
+        .live()
+        .filter(|live| has_copy(live) && !live.terminating)
+        .map(|live| live.ordinal)
+        .collect();
+    repairs.extend(rollout::in_standby(view, &copies, state));
+    repairs.extend(scaling::in_standby(seen, &copies));
     let verdict =
         Verdict::Standby { source: source.into(), front: front.map(|front| front.id.clone()) };
     Plan { steps, repairs, verdict, states: seen.members.iter().map(state).collect(), guard: 0 }

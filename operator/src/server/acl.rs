@@ -33,10 +33,10 @@ pub type Accounts = BTreeMap<String, Account>;
 impl Account {
     fn add(&mut self, word: &str) {
         match word.split_at_checked(1) {
-            Some((">", password)) => drop(self.hashes.insert(hash(password))),
+            Some((">", password)) => self.hashes.extend([hash(password)]),
             Some(("<", password)) => _ = self.hashes.remove(&hash(password)),
             Some(("#", hash)) => {
-                drop(self.hashes.insert(hash.to_lowercase().chars().take(SHOWN).collect()))
+                self.hashes.extend([hash.to_lowercase().chars().take(SHOWN).collect()])
             }
             _ if word == "nopass" || word == "resetpass" => self.hashes.clear(),
             _ if word.eq_ignore_ascii_case("on") => self.is_on = true,

@@ -200,11 +200,10 @@ impl Wanted {
                 let overlap = auth
                     .overlap()
                     .map_or(0, |overlap| overlap.as_secs().try_into().unwrap_or(i64::MAX));
+                let latest = Timestamp::now().as_second().saturating_add(overlap);
                 let former = self.password.take().and_then(|last| match last.current == current {
-                    true => last.former,
-                    false => {
-                        Some((last.current, Timestamp::now().as_second().saturating_add(overlap)))
-                    }
+                    true => last.former.map(|(former, ends)| (former, ends.min(latest))),
+                    false => Some((last.current, latest)),
                 });
                 self.password = Some(Password { current, overlap, former });
             }

@@ -3,10 +3,12 @@
 # Velero would leave it out of the backup, and a restore picks the newest snapshot anyway.
 field() { ask 'INFO replication' | awk -F: -v name="$1" '$1 == name { sub(/\r$/, ""); print substr($0, length(name) + 2) }'; }
 save() {
+  # A loading server would leave the connection open.
+  case $(ask PING 1 "$1") in -LOADING*) exit 0 ;; esac
   while :; do
     reply=$(ask SAVE 86400 "$1")
     case $reply in
-      +OK* | *held-by-operator* | -LOADING*) exit 0 ;;
+      +OK* | *held-by-operator*) exit 0 ;;
       # That one began too early.
       *SAVING*) sleep 1 ;;
       *) echo "SAVE failed: $reply" >&2 && exit 1 ;;

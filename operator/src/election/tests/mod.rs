@@ -1,5 +1,8 @@
 //! Decisions for situations that are worth naming. The simulation covers their combinations.
 
+mod planned;
+mod snapshots;
+
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
