@@ -46,15 +46,13 @@ pub async fn load(server: &Server) -> Result<Vec<u8>> {
     let Some(Ok(text)) = server.flags.get("aclfile").map(std::fs::read_to_string) else {
         return Ok(refusal);
     };
-    let users: Vec<Vec<_>> = text
-        .lines()
-        .filter(|line| !line.is_empty())
-        .map(|line| line.split_whitespace().collect())
-        .collect();
-    for words in &users {
-        let is_user = words.len() > 3 && words[0].eq_ignore_ascii_case("user");
-        let is_sound = is_user
-            && set_user(server, &[&["stand-in-trial"], &words[2..]].concat()).await? == b"+OK\r\n";
+    let mut users = Vec::new();
+    for line in text.lines().filter(|line| !line.is_empty()) {
+        let words: Vec<_> = line.split_whitespace().collect();
+        let ["user" | "USER", name, rules @ ..] = words.as_slice() else { return Ok(refusal) };
+        let is_sound =
+            set_user(server, &[&["stand-in-trial"], rules].concat()).await? == b"+OK\r\n";
+        users.push([&[*name, "reset"], rules].concat());
         server.valkey.ask(&["ACL", "DELUSER", "stand-in-trial"]).await?;
         if !is_sound {
             return Ok(refusal);
@@ -65,7 +63,7 @@ pub async fn load(server: &Server) -> Result<Vec<u8>> {
     }
     set_user(server, &["default", "on", "nopass", "allkeys", "allchannels", "+@all"]).await?;
     for words in users {
-        set_user(server, &[&[words[1], "reset"], &words[2..]].concat()).await?;
+        set_user(server, &words).await?;
     }
     Ok(simple("+OK"))
 }

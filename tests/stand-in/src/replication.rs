@@ -43,7 +43,8 @@ async fn greet(
     let stream = timeout(patience, TcpStream::connect((host, port))).await??;
     stream.set_nodelay(true)?;
     let mut master = BufReader::new(stream);
-    let login = ["masteruser", "masterauth"].map(|name| server.state().settings[name].clone());
+    let login = ["masteruser", "masterauth"]
+        .map(|name| server.state().settings.get(name).cloned().unwrap_or_default());
     if !login[1].is_empty() {
         master.write_all(format!("AUTH {}\r\n", login.join(" ")).as_bytes()).await?;
         ensure!(resp::read_reply(&mut master).await? == b"+OK\r\n", "it refuses the login");

@@ -48,8 +48,10 @@ impl Certificate {
         commands: &str,
     ) -> Result<String> {
         let port = port.to_string();
-        let mut args = vec!["-h", ip, "-p", &port, "--tls", "--cacert", &self.crt];
+        let mut args =
+            vec!["5", "valkey-cli", "-h", ip, "-p", &port, "--tls", "--cacert", &self.crt];
         args.extend(own.iter().flat_map(|own| ["--cert", &own.crt, "--key", &own.key]));
-        run("valkey-cli", &args, commands).await
+        // A connection to a pod that is deleted meanwhile is never reset.
+        run("timeout", &args, commands).await
     }
 }
