@@ -31,6 +31,11 @@ pub struct Account {
 pub type Accounts = BTreeMap<String, Account>;
 
 impl Account {
+    /// A server that starts with an empty password lists its hash, and asks nobody to log in.
+    pub fn needs_no_password(&self) -> bool {
+        self.takes_any_password || self.hashes.contains(&hash(""))
+    }
+
     fn add(&mut self, word: &str) {
         match word.split_at_checked(1) {
             Some((">", password)) => self.hashes.extend([hash(password)]),

@@ -102,14 +102,14 @@ impl Pusher {
         let file = self.push_file(session, wanted, password.as_ref(), &mut live, report).await?;
         let default = live.get(DEFAULT).cloned().unwrap_or_default();
         let is_in_file = self.note.file_users.contains(DEFAULT)
-            && (file == File::Loaded || !default.takes_any_password);
+            && (file == File::Loaded || !default.needs_no_password());
         let may_need_one =
             wanted.needs_password || file == File::Broken || self.note.file_users.contains(DEFAULT);
         match password.filter(|_| !is_in_file) {
-            Some(password) if wanted.password.is_some() || default.takes_any_password => {
+            Some(password) if wanted.password.is_some() || default.needs_no_password() => {
                 self.push_password(session, &password, own.as_deref(), &default, report).await?
             }
-            None if default.takes_any_password && !is_in_file && may_need_one => {
+            None if default.needs_no_password() && !is_in_file && may_need_one => {
                 report.bar = Some(
                     "it would take clients without a password; see the Configured condition".into(),
                 )
@@ -202,7 +202,7 @@ impl Pusher {
         report: &mut Report,
     ) -> Result<(), Error> {
         let (now, hash) = (Timestamp::now().as_second(), acl::hash(&password.current));
-        let is_changed = !default.hashes.is_empty() && !default.hashes.contains(&hash);
+        let is_changed = !default.needs_no_password() && !default.hashes.contains(&hash);
         let ends = match &password.former {
             Some((_, ends)) => *ends,
             None if is_changed => now.saturating_add(password.overlap),
@@ -217,7 +217,7 @@ impl Pusher {
         let passwords: Vec<_> = [&password.current].into_iter().chain(former).collect();
         let hashes: BTreeSet<_> = passwords.iter().map(|password| acl::hash(password)).collect();
         // After a restart of the operator, only the pod still knows the former one.
-        let keeps_unknown = ends.is_some() && former.is_none();
+        let keeps_unknown = ends.is_some() && former.is_none() && !default.needs_no_password();
         let push = async {
             // A protected admin port keeps its password until the pod is replaced.
             if own != Some(&password.current) && pods::protection(&self.pod).password_key.is_none()

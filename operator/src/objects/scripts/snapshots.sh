@@ -41,9 +41,15 @@ prune() {
   done
   all=$(finished -t) memory=$(echo "$info" | awk -F: '$1 == "used_memory" { print int($2 / 1024) }')
   latest=$(echo "$all" | head -n 1)
-  [ "$latest" = "$measured" ] || measured=$latest memory_then=$memory
+  # The data may have grown at any time since the last look.
+  [ "$latest" = "$measured" ] || measured=$latest memory_then=${memory_before:-$memory}
+  memory_before=$memory
   size=$(du -ck "$dir/$latest"[-.]*[sb] | awk 'END { print $1 }')
   next=$(((size + (memory > memory_then ? memory - memory_then : 0)) * 5 / 4))
+  if echo "$info" | awk -F: '$1 == "last_success_save" { saved = $2 + 0 } $1 == "last_failed_save" { failed = $2 + 0 }
+    /^last_error:.*No space/ { full = 1 } END { exit !(full && failed > saved) }'; then
+    next=$((1 << 60))
+  fi
   # A restore may have mixed up the files' times, so the last by name is spared as well.
   last=$(finished -r | head -n 1) count=$(echo "$all" | wc -l)
   echo "$all" | sed '1d' | sed -n '1!G;h;$p' | while read -r stem; do

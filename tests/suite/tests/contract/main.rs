@@ -81,6 +81,11 @@ async fn a_password_guards_only_the_main_port() -> Result<()> {
 }
 
 #[tokio::test]
+async fn an_empty_password_lets_anyone_in() -> Result<()> {
+    Server::start(&[("DFLY_requirepass", "")], &[]).await?.client().await?.run("SET x 1").await
+}
+
+#[tokio::test]
 async fn a_new_password_is_added_to_the_old_one() -> Result<()> {
     let server = Server::start(&[("DFLY_requirepass", "one")], &[]).await?;
     let (admin, client) = (server.admin().await?, server.client().await?);

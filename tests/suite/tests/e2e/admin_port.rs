@@ -13,7 +13,8 @@ use serde_json::json;
 use crate::{alone, scenario, skipped_unless_real};
 
 async fn is_open(cache: &Instance) -> Result<bool> {
-    Ok(Connection::open(&cache.ip("cache-0").await?, 9999).await?.run("DBSIZE").await.is_ok())
+    let ip = cache.ip("cache-0").await?;
+    Ok(async { Connection::open(&ip, 9999).await?.run("DBSIZE").await }.await.is_ok())
 }
 
 #[tokio::test]

@@ -1,8 +1,9 @@
 //! Snapshots that stay usable, and cold starts from them.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use dragonfly_suite::instance::{Instance, claim, manifest};
 use dragonfly_suite::{eventually, s3};
 use serde_json::{Value, json};
@@ -100,58 +101,57 @@ async fn on_a_shared_claim_only_the_master_saves() -> Result<()> {
     .await
 }
 
+/// Gives the file, unless the save failed.
+async fn request_snapshot(instance: &Instance) -> Result<Option<String>> {
+    let request = fastrand::u64(..).to_string();
+    instance.request("snapshot", &request).await?;
+    instance
+        .namespace
+        .await_value("Dragonfly", &instance.name, "/status/snapshotRequest/request", json!(request))
+        .await?;
+    let status = instance.status().await?;
+    let is_done = status.snapshot_request.is_some_and(|request| request.done);
+    Ok(status.last_snapshot.filter(|_| is_done).map(|last| last.file.replace("/v/", "")))
+}
+
 #[tokio::test]
 async fn snapshots_are_saved_on_request_and_pruned_to_a_count_or_to_fit() -> Result<()> {
     scenario("pruned", async |namespace| {
         let args = ["--proactor_threads=1", "--maxmemory=300mb"];
         let small = json!([{"name": "df", "emptyDir": {"medium": "Memory", "sizeLimit": "4Mi"}}]);
         let spec = |keep: Value| json!({"args": args, "additionalVolumes": small, "snapshot": {"dir": "/v", "existingPersistentVolumeClaimName": "replaced", "keep": keep}});
-        let counted = Instance::create(namespace, "counted", spec(json!(2))).await?;
         let fitted = Instance::create(namespace, "fitted", spec(Value::Null)).await?;
-        let others = "dump-backup-summary.dfs dump-backup-0000.dfs dump-notes.txt";
-        let fill = async |instance: &Instance, kilobytes: usize, wanted: usize| {
-            let pod = instance.whole().await?;
-            let admin = instance.admin(&pod).await?;
-            let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(kilobytes << 10).collect();
-            admin.call::<()>(&["SET", "noise", &noise]).await?;
-            namespace.kubectl(&format!("exec {pod} -- touch /v/{}", others.replace(' ', " /v/"))).await?;
-            let mut files = Vec::new();
+        let counted = Instance::create(namespace, "counted", spec(json!(2))).await?;
+        let others = ["dump-backup-0000.dfs", "dump-backup-summary.dfs", "dump-notes.txt"];
+        let save_four = async |instance: &Instance| {
+            let (pod, mut files) = (instance.whole().await?, Vec::new());
+            namespace.kubectl(&format!("exec {pod} -- touch /v/{}", others.join(" /v/"))).await?;
             while files.len() < 4 {
-                let request = fastrand::u64(..).to_string();
-                instance.request("snapshot", &request).await?;
-                namespace.await_value("Dragonfly", &instance.name, "/status/snapshotRequest/request", json!(request)).await?;
-                files.extend(instance.status().await?.last_snapshot.map(|last| last.file));
+                files.push(request_snapshot(instance).await?.context("the save failed")?);
                 files.dedup();
             }
-            eventually("the old ones are gone", async || {
+            anyhow::Ok(files)
+        };
+        let await_left = async |pod: &str, files: &[String]| {
+            let shards = files.iter().map(|file| file.replace("summary", "0000"));
+            let wanted: BTreeSet<_> = shards.chain(files.iter().cloned()).chain(others.map(String::from)).collect();
+            eventually("the right files are left", async || {
                 let listing = namespace.kubectl(&format!("exec {pod} -- ls /v")).await?;
-                let kept: Vec<_> = files.iter().map(|file| listing.contains(file.trim_start_matches("/v/"))).collect();
-                ensure!(kept == (0..4).map(|age| 4 - age <= wanted).collect::<Vec<_>>(), "{listing}");
-                ensure!(others.split(' ').all(|file| listing.contains(file)), "{listing}");
+                ensure!(listing.lines().map(String::from).collect::<BTreeSet<_>>() == wanted, "{pod} has {listing}, not {files:?}");
                 Ok(())
             })
-            .await?;
-            anyhow::Ok(admin)
+            .await
         };
-        let (_, admin) = tokio::try_join!(fill(&counted, 1, 2), fill(&fitted, 900, 3))?;
+        let (all, few) = tokio::try_join!(save_four(&fitted), save_four(&counted))?;
+        await_left("counted-0", &few[2..]).await?;
+        await_left("fitted-0", &all).await?;
 
-        let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(6 << 20).collect();
-        admin.call::<()>(&["SET", "noise", &noise]).await?;
-        eventually("the failure is reported", async || {
-            fitted.request("snapshot", &fastrand::u64(..).to_string()).await?;
-            let status = fitted.status().await?;
-            ensure!(status.condition("Snapshots").is_some_and(|condition| condition.reason == "SaveFailed"));
-            Ok(())
-        })
-        .await?;
-        fitted.await_event("SnapshotFailed").await?;
-        let newest = fitted.status().await?.last_snapshot.unwrap().file;
-        eventually("only the newest is left", async || {
-            let listing = namespace.kubectl("exec fitted-0 -- ls /v").await?;
-            ensure!(listing.matches('T').count() == 2 && listing.contains(newest.trim_start_matches("/v/")), "{listing}");
-            Ok(())
-        })
-        .await
+        let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(8 << 20).collect();
+        fitted.admin("fitted-0").await?.call::<()>(&["SET", "noise", &noise]).await?;
+        await_left("fitted-0", &all[3..]).await?;
+        assert_eq!(request_snapshot(&fitted).await?, None);
+        fitted.await_reason("Snapshots", "SaveFailed").await?;
+        await_left("fitted-0", &all[3..]).await
     })
     .await
 }
