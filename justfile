@@ -35,9 +35,9 @@ install: build
     {{ lab }} exec kubectl --namespace dragonfly-system rollout status deployment --timeout 60s
     {{ lab }} exec tests/lab/backups
 
-# Run the end-to-end tests, or those that match, on the running cluster
+# Run the end-to-end tests, or those that match, on the running cluster. They take turns themselves
 e2e *filter: build
-    {{ lab }} exec cargo test --offline --workspace --test e2e -- --test-threads 3 "$@"
+    {{ lab }} exec cargo test --offline --workspace --test e2e -- --test-threads 200 "$@"
 
 # Run the tests that need no cluster, the contract suite among them
 unit *filter: build

@@ -130,8 +130,9 @@ async fn objects_stored_under_looser_rules_stay_editable() -> Result<()> {
     alone("stored", async |namespace, operator| {
         let loose = json!([{"op": "replace", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec", "value": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}]);
         run("kubectl", &["patch", "crd", "dragonflies.dragonflydb.io", "--type=json", "-p", &loose.to_string()], "").await?;
-        // The Go operator's CRD refuses malformed quantities too, and has no `failover`.
-        let specs = refusable().into_iter().map(|(spec, _)| spec).filter(|spec| ["resources", "tiering", "failover"].iter().all(|field| spec[field].is_null()));
+        // The Go operator's CRD refuses malformed quantities too, and has no `failover`. The scale
+        // subresource refuses a negative size whatever the schema.
+        let specs = refusable().into_iter().map(|(spec, _)| spec).filter(|spec| ["resources", "tiering", "failover", "replicas"].iter().all(|field| spec[field].is_null()));
         let mut stored = Vec::new();
         for (number, spec) in specs.enumerate() {
             stored.push(eventually("it is stored", async || Instance::create(namespace, &format!("old-{number}"), spec.clone()).await).await?);

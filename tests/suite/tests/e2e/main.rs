@@ -33,14 +33,16 @@ use dragonfly_suite::cluster::{Namespace, Operator, lab, runs_real_server, serve
 use dragonfly_suite::velero::runs_real_velero;
 use dragonfly_suite::{announce, upstream};
 use futures::FutureExt;
-use tokio::sync::RwLock;
+use tokio::sync::Semaphore;
+use tokio::time::{Duration, Instant, sleep};
 
 /// Tests share the cluster, except those that stop the operator or a node.
-static CLUSTER: RwLock<()> = RwLock::const_new(());
+static CLUSTER: Semaphore = Semaphore::const_new(AT_ONCE as usize);
+const AT_ONCE: u32 = 5;
 
 /// Runs a test in a namespace of its own, beside others.
 async fn scenario(name: &str, test: impl AsyncFnOnce(&Namespace) -> Result<()>) -> Result<()> {
-    let _shared = CLUSTER.read().await;
+    let _shared = CLUSTER.acquire().await?;
     in_namespace(name, test, async || Ok(())).await
 }
 
@@ -49,7 +51,9 @@ async fn alone(
     name: &str,
     test: impl AsyncFnOnce(&Namespace, &Operator) -> Result<()>,
 ) -> Result<()> {
-    let _exclusive = CLUSTER.write().await;
+    // Behind all the others in the queue, so that the cluster has to drain only once.
+    sleep(Duration::from_secs(2)).await;
+    let _exclusive = CLUSTER.acquire_many(AT_ONCE).await?;
     let operator = Operator::installed().await?;
     let put_back = async || {
         lab("mend").await?;
@@ -70,13 +74,15 @@ async fn in_namespace(
     let velero = if runs_real_velero()? { "real" } else { "replayed" };
     let go_operator = if upstream::program().is_some() { "real" } else { "replayed" };
     ANNOUNCED.call_once(|| announce(format!("end-to-end suite: the server is {server}, Velero is {velero}, and the Go operator is {go_operator}")));
-    let namespace = Namespace::create(name).await?;
+    let (began, namespace) = (Instant::now(), Namespace::create(name).await?);
     let outcome = AssertUnwindSafe(test(&namespace)).catch_unwind().await;
     if !matches!(outcome, Ok(Ok(()))) {
         explain(&namespace).await;
     }
     put_back().await?;
     namespace.remove().await?;
+    // The runner's own times include the wait for a turn.
+    announce(format!("{} took {:.0?}", namespace.name, began.elapsed()));
     outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
