@@ -88,7 +88,12 @@ impl Timers {
             live.is(&record.master) && record.lineage.first() == Some(&live.server.replid)
         });
         let mut holding = vec![Since::Epoch(record.epoch)];
-        if master.is_none() && seen.live().any(|live| !live.terminating && !live.server.loading) {
+        // A restore may outlast the timeout, and its pod still has to start afterwards.
+        let restoring = seen.members.iter().any(|member| member.restoring && !member.terminating);
+        if master.is_none()
+            && !restoring
+            && seen.live().any(|live| !live.terminating && !live.server.loading)
+        {
             holding.push(Since::Electable);
         }
         let request = seen.pending_switchover().filter(|_| !seen.paused);

@@ -211,6 +211,16 @@ fn a_cold_start_waits_for_a_load_however_long_it_takes() {
 }
 
 #[test]
+fn the_time_that_a_restore_takes_is_not_held_against_its_pod() {
+    let mut case = Case::cold([0; 3]);
+    (case.pod(2).report, case.pod(2).restoring) = (Report::Down, true);
+    case.plan();
+    assert_eq!(waits(case.after(secs(3600))), Wait::Restoring(vec!["df-2".into()]));
+    case.pod(2).restoring = false;
+    assert_eq!(waits(case.plan()), Wait::Absent(vec!["df-2".into()]));
+}
+
+#[test]
 fn a_pod_that_never_starts_is_given_up_but_its_data_is_not() {
     let mut case = Case::cold([0; 3]);
     case.pod(2).report = Report::Down;

@@ -84,7 +84,10 @@ pub(super) async fn restore(objects: &[Value], into: &Namespace, how: &Restore) 
     for original in wanted {
         let object = restored(original.clone(), how);
         let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));
-        if into.create_now(&object).await? {
+        if kind == "ControllerRevision" && into.find(&kind, &name).await?.is_none() {
+            // Its data is compared byte for byte, so it must be encoded as Go programs do.
+            into.kubectl_with(&["create", "-f", "-"], &object.to_string()).await?;
+        } else if into.create_now(&object).await? {
             if kind == "Dragonfly" && how.with_status {
                 into.patch(
                     &format!("dragonfly {name} --subresource=status"),

@@ -10,6 +10,7 @@ use dragonfly_suite::pki::Certificate;
 use dragonfly_suite::server::Connection;
 use serde_json::json;
 
+use crate::certificates::with_client_ca;
 use crate::{alone, scenario, skipped_unless_real};
 
 async fn is_open(cache: &Instance) -> Result<bool> {
@@ -81,18 +82,7 @@ async fn with_tls_it_goes_on_fails_over_and_goes_off_without_loss() -> Result<()
     scenario("protected-tls", async |namespace| {
         let ca = Certificate::new(None).await?;
         let own = Certificate::new(Some(&ca)).await?;
-        namespace.secret("auth", json!({"password": "sesame"})).await?;
-        namespace.secret("tls", own.secret()?).await?;
-        namespace.secret("ca", ca.secret()?).await?;
-        let mut auth = password();
-        auth["clientCaCertSecret"] = json!({"name": "ca", "key": "tls.crt"});
-        let cache = Instance::create(
-            namespace,
-            "cache",
-            json!({"replicas": 2, "authentication": auth, "tlsSecretRef": {"name": "tls"}}),
-        )
-        .await?;
-        cache.whole().await?;
+        let cache = with_client_ca(namespace, &ca, &own).await?;
         let service = cache.cluster_ip().await?;
         let ask = async |ip: &str, port, command: &str| {
             ca.ask(ip, port, Some(&own), &format!("AUTH sesame\n{command}\n")).await

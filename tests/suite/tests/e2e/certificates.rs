@@ -1,11 +1,28 @@
 //! Certificates that are renewed on running pods.
 
 use anyhow::{Result, ensure};
+use dragonfly_suite::cluster::Namespace;
 use dragonfly_suite::instance::{Instance, password};
 use dragonfly_suite::pki::Certificate;
 use serde_json::json;
 
 use crate::{scenario, skipped_unless_real};
+
+/// A whole instance with the password `sesame` that shows `own`, and wants clients that `ca` signed.
+pub async fn with_client_ca(
+    namespace: &Namespace,
+    ca: &Certificate,
+    own: &Certificate,
+) -> Result<Instance> {
+    namespace.secret("auth", json!({"password": "sesame"})).await?;
+    namespace.secret("tls", own.secret()?).await?;
+    namespace.secret("ca", ca.secret()?).await?;
+    let mut auth = password();
+    auth["clientCaCertSecret"] = json!({"name": "ca", "key": "tls.crt"});
+    let spec = json!({"replicas": 2, "authentication": auth, "tlsSecretRef": {"name": "tls"}});
+    let cache = Instance::create(namespace, "cache", spec).await?;
+    cache.whole().await.map(|_| cache)
+}
 
 async fn await_served(
     cache: &Instance,
@@ -67,18 +84,7 @@ async fn a_new_client_ca_reaches_every_pod() -> Result<()> {
         let (first, second) = (Certificate::new(None).await?, Certificate::new(None).await?);
         let (old, new) =
             (Certificate::new(Some(&first)).await?, Certificate::new(Some(&second)).await?);
-        namespace.secret("auth", json!({"password": "sesame"})).await?;
-        namespace.secret("tls", old.secret()?).await?;
-        namespace.secret("ca", first.secret()?).await?;
-        let mut auth = password();
-        auth["clientCaCertSecret"] = json!({"name": "ca", "key": "tls.crt"});
-        let cache = Instance::create(
-            namespace,
-            "cache",
-            json!({"replicas": 2, "authentication": auth, "tlsSecretRef": {"name": "tls"}}),
-        )
-        .await?;
-        cache.whole().await?;
+        let cache = with_client_ca(namespace, &first, &old).await?;
         await_served(&cache, &first, Some(&old)).await?;
 
         namespace.secret("ca", second.secret()?).await?;

@@ -152,7 +152,7 @@ async fn the_status_says_why_no_pod_runs() -> Result<()> {
         let status = cache.status().await?;
         assert_eq!((status.phase.as_deref(), status.master), (Some("Configuring"), None));
 
-        cache.edit(json!({"replicas": 0, "nodeSelector": null})).await?;
+        cache.edit(json!({"replicas": 0, "nodeSelector": null, "rollout": null})).await?;
         cache.await_reason("Ready", "ScaledToZero").await?;
         cache.edit(json!({"replicas": 1})).await?;
         cache.whole().await?;

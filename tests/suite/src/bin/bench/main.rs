@@ -2,6 +2,7 @@
 //!
 //! `bench [WORD...]` runs the rows whose names hold one of the words. `RUNS` sets the runs per row.
 
+mod live;
 mod others;
 mod ours;
 mod planned;
@@ -67,6 +68,9 @@ async fn main() -> Result<()> {
     let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
     if is_wanted("Start-up") {
         println!("\n{}", startup::table(count).await?);
+    }
+    if is_wanted("Live changes") {
+        println!("\n{}", live::table(count).await?);
     }
     // The stand-in can neither fill itself nor hold that much.
     for name in ["Handovers", "Cold start"].into_iter().filter(|name| is_wanted(name)) {

@@ -1,9 +1,11 @@
 //! Carries out a plan.
 
+mod following;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use dragonfly_api::{DragonflyStatus, PodId, Record, ReplicaOf, keys};
+use dragonfly_api::{DragonflyStatus, PodId, Record, keys};
 use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
@@ -11,25 +13,23 @@ use kube::ResourceExt;
 use kube::api::{Api, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
-use tracing::{Instrument, debug, warn};
+use tokio::time::timeout;
+use tracing::debug;
 
 use super::access::Access;
 use super::events::{Events, Notice};
 use super::peers::Peers;
 use super::snapshot::Snapshot;
-use super::{Context, Key, Stored, lookup, pods};
-use crate::election::{Cause, Marks, Member, Observed, Plan, Step, Storage};
+use super::{Context, Key, Stored, pods};
+use crate::election::{Cause, Marks, Member, Observed, Plan, Step};
 use crate::objects::pod::SNAPSHOT_VOLUME;
 use crate::objects::{Kind, merge};
 use crate::request::{self, BRISK, within};
-use crate::server::{self, ADMIN_PORT, Door, Login, Session};
+use crate::server::{self, Door, Session};
 
 /// With its link down, a replica is writable as soon as it reads `REPLICAOF NO ONE`, but replies
 /// half a second later. By then kubelet's own update would have got to kube-proxy before ours.
 const PROMOTION_HEAD_START: Duration = Duration::from_millis(2);
-const FOLLOW_RETRY: Duration = Duration::from_millis(500);
-const OUTSIDE_RETRY: Duration = Duration::from_secs(3);
 
 type Reply = JoinHandle<Result<(), server::Error>>;
 
@@ -279,59 +279,6 @@ impl Actor<'_> {
         }
     }
 
-    /// With no `master`, the replica follows the outside one.
-    fn start_following(&mut self, replica: &PodId, master: Option<&PodId>) -> Result<(), Error> {
-        self.check_lease()?;
-        let outside = self.resource.spec.as_ref().ok().and_then(|spec| spec.replica_of.clone());
-        let (source, name) = match (master, outside) {
-            (Some(master), _) => {
-                let ip = pods::ip(self.pod(master)?)
-                    .ok_or_else(|| Error::Changed(master.name.clone()))?;
-                let own = ReplicaOf {
-                    host: ip.to_string(),
-                    port: ADMIN_PORT.into(),
-                    username: None,
-                    password_from_secret: None,
-                };
-                (own, master.name.clone())
-            }
-            (None, Some(outside)) => (outside.clone(), outside.address()),
-            (None, None) => return Ok(()),
-        };
-        let own = master
-            .and_then(|master| self.peers.get(&master.uid))
-            .map(|master| master.endpoint.password());
-        let following = Following {
-            password: own
-                .transpose()
-                .map_err(|error| Error::Server(name.clone(), error))?
-                .flatten(),
-            context: self.context.clone(),
-            key: self.key.clone(),
-            source,
-            keeps_snapshots: self
-                .seen
-                .member(replica)
-                .is_some_and(|member| member.storage != Storage::None),
-        };
-        let (events, notice, pod) =
-            (self.events.clone(), Notice::following(replica, &name), replica.name.clone());
-        let retry = if master.is_some() { FOLLOW_RETRY } else { OUTSIDE_RETRY };
-        self.peers.start_following(&replica.uid, |session| {
-            async move {
-                match following.run(&pod, session).await {
-                    Ok(()) => events.publish(notice),
-                    Err(error) => {
-                        warn!(%error, "REPLICAOF failed");
-                        sleep(retry).await;
-                    }
-                }
-            }
-            .in_current_span()
-        });
-        Ok(())
-    }
-
     async fn mark(&self, pod: &PodId, marks: &Marks) -> Result<(), Error> {
         let before = self.seen.member(pod).map(|member| member.marks.clone()).unwrap_or_default();
         let (api, params) = (self.context.pod_api(self.key), PatchParams::default());
@@ -381,43 +328,6 @@ impl Actor<'_> {
         )
         .await
         .map(drop)
-    }
-}
-
-/// A resync, which may outlast many passes.
-struct Following {
-    context: Arc<Context>,
-    key: Key,
-    source: ReplicaOf,
-    /// That of an own master's admin port.
-    password: Option<String>,
-    keeps_snapshots: bool,
-}
-
-impl Following {
-    async fn run(self, pod: &str, session: Session) -> Result<(), Error> {
-        let Self { context, key, source, password, keeps_snapshots } = self;
-        let password = match &source.password_from_secret {
-            Some(selector) => lookup::secret(&context, &key, &selector.name)
-                .await?
-                .and_then(|secret| secret.text(&selector.key)),
-            None => password,
-        };
-        let login = Login {
-            username: source.username.unwrap_or_default(),
-            password: password.unwrap_or_default(),
-        };
-        let failed = |error| Error::Server(pod.into(), error);
-        let mut outcome = Ok(());
-        for login in login.spellings() {
-            session.prepare_to_follow(&login, keeps_snapshots).await.map_err(failed)?;
-            context.leadership.is_held().then_some(()).ok_or(Error::NotLeading)?;
-            outcome = session.follow(&source.host, source.port).await;
-            if !outcome.as_ref().is_err_and(server::Error::is_answer) {
-                break;
-            }
-        }
-        outcome.map_err(failed)
     }
 }
 
