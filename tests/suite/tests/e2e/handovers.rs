@@ -81,6 +81,8 @@ async fn with_no_operator_a_deleted_master_still_passes_on_its_last_writes() -> 
         .await?;
         let (old, load) = (cache.master().await?, cache.load().await?);
         let admin = cache.admin(&old).await?;
+        // The fence spares only the connections that are named like a replica's.
+        admin.run("CLIENT SETNAME repl_observer").await?;
         operator.stop().await?;
         namespace.kubectl(&format!("delete pod {old} --wait=false")).await?;
         eventually("it shuts its own door", async || {
