@@ -198,7 +198,8 @@ fn objection(view: &View, ranking: &Ranking, best: Live) -> Option<Wait> {
         return Some(Wait::UnprovenEmptiness);
     }
     let absent = absent(view, best, |storage| storage != Storage::None && !replicated);
-    if !absent.is_empty() && !timers.lasted(Since::Electable, seen.timeouts.cold_start) {
+    let vacancy = Since::Electable(record.lineage.first().cloned());
+    if !absent.is_empty() && !timers.lasted(vacancy, seen.timeouts.cold_start) {
         return Some(Wait::Absent(absent));
     }
     let fragments = names(

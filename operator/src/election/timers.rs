@@ -58,8 +58,9 @@ pub(super) const STUCK: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Since {
     Epoch(i64),
-    /// Some pod could be elected, and the recorded master does not run.
-    Electable,
+    /// Some pod could be elected, and the recorded master, which has this id, does not run. The id
+    /// starts the wait anew after a master that reigned too briefly to be observed.
+    Electable(Option<String>),
     Terminating(String),
     OpenButUnready(String),
     Ailing(String),
@@ -94,7 +95,7 @@ impl Timers {
             && !restoring
             && seen.live().any(|live| !live.terminating && !live.server.loading)
         {
-            holding.push(Since::Electable);
+            holding.push(Since::Electable(record.lineage.first().cloned()));
         }
         let request = seen.pending_switchover().filter(|_| !seen.paused);
         holding.extend(request.map(|request| Since::Switchover(request.into())));

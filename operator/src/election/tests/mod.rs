@@ -221,6 +221,20 @@ fn the_time_that_a_restore_takes_is_not_held_against_its_pod() {
 }
 
 #[test]
+fn the_wait_for_an_absent_pod_starts_anew_after_each_master() {
+    let mut case = Case::cold([0; 3]);
+    case.pod(2).report = Report::Down;
+    case.plan();
+    case.seen.record = Record {
+        epoch: 1,
+        master: Some(id(2)),
+        lineage: vec!["brief".into()],
+        ..Record::default()
+    };
+    assert_eq!(waits(case.after(secs(120))), Wait::Absent(vec!["df-2".into()]));
+}
+
+#[test]
 fn a_pod_that_never_starts_is_given_up_but_its_data_is_not() {
     let mut case = Case::cold([0; 3]);
     case.pod(2).report = Report::Down;
