@@ -23,11 +23,13 @@ async fn absences(
         loop {
             let pods = cache.pods().await?;
             let mut absent = before.clone();
-            for pod in pods.iter().map(|pod| &pod["metadata"]) {
-                // A later resync, after the handover, is no absence.
-                if pod["labels"]["dragonflydb.io/synced-replica"] == "true"
-                    || pod["labels"]["role"] == "master"
-                {
+            let pods = pods.iter().map(|pod| &pod["metadata"]);
+            // The resync after the handover is no absence. It can begin before a pod is labelled.
+            let handed_over = pods.clone().any(|pod| {
+                pod["labels"]["role"] == "master" && !before.values().any(|uid| pod["uid"] == *uid)
+            });
+            for pod in pods {
+                if handed_over || pod["labels"]["dragonflydb.io/synced-replica"] == "true" {
                     were_synced.insert(text(&pod["uid"]));
                 }
                 if pod["deletionTimestamp"].is_null() && were_synced.contains(&text(&pod["uid"])) {
