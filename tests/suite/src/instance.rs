@@ -121,16 +121,22 @@ impl Instance {
     }
 
     pub async fn master(&self) -> Result<String> {
-        self.status().await?.master.context("there is no master")
+        // On a busy machine, a late heartbeat takes it out of the status for a moment.
+        eventually("the status names a master", async || {
+            self.status().await?.master.context("it has none")
+        })
+        .await
     }
 
     pub async fn replicas(&self) -> Result<Vec<String>> {
-        let status = self.status().await?;
-        Ok(status
+        let master = self.master().await?;
+        Ok(self
+            .status()
+            .await?
             .pods
             .into_iter()
             .map(|pod| pod.name)
-            .filter(|name| Some(name) != status.master.as_ref())
+            .filter(|name| *name != master)
             .collect())
     }
 
