@@ -16,6 +16,7 @@ use crate::report::median_and_worst;
 
 /// Long enough for a server that is busy with a full sync.
 const PATIENCE: Duration = Duration::from_secs(5);
+const LONGEST_SYNC: Duration = Duration::from_secs(600);
 /// In the order of their turns. A rollout takes longest, so it has the fewest.
 const KINDS: [&str; 10] = [
     "Switchover",
@@ -30,6 +31,17 @@ const KINDS: [&str; 10] = [
     "Switchover",
 ];
 
+/// Two replicas that copy 1 GB on two cores can outlast the deadline of a test.
+async fn whole(instance: &Instance) -> Result<String> {
+    let began = Instant::now();
+    loop {
+        match instance.whole().await {
+            Err(_) if began.elapsed() < LONGEST_SYNC => {}
+            outcome => return outcome,
+        }
+    }
+}
+
 /// Three pods that hold this many values of 1,000 random bytes.
 async fn filled(
     namespace: &Namespace,
@@ -39,12 +51,12 @@ async fn filled(
 ) -> Result<Instance> {
     spec["args"] = json!(["--proactor_threads=1", "--maxmemory=2gb", "--dbfilename=dump"]);
     let instance = Instance::create(namespace, name, spec).await?;
-    let master = instance.admin(&instance.whole().await?).await?;
+    let master = instance.admin(&whole(&instance).await?).await?;
     for batch in 0..values / 20_000 {
         master.run(&format!("DEBUG POPULATE 20000 fill{batch} 1000 RAND")).await?;
     }
     instance.edit(json!({"replicas": 3})).await?;
-    instance.whole().await.map(|_| instance)
+    whole(&instance).await.map(|_| instance)
 }
 
 async fn hand_over(instance: &Instance, kind: &str, turn: usize) -> Result<()> {
@@ -85,13 +97,13 @@ pub async fn handovers(turns: usize) -> Result<String> {
                 namespace
                     .await_value("Dragonfly", "cache", "/status/master", json!("cache-2"))
                     .await?;
-                instance.whole().await?;
+                whole(&instance).await?;
             }
             let load = Load::start(Target::Address(instance.cluster_ip().await?), PATIENCE).await?;
             let measured = async {
                 sleep(CALM).await;
                 hand_over(&instance, kind, turn).await?;
-                instance.whole().await
+                whole(&instance).await
             };
             tokio::select! { whole = measured => drop(whole?), () = expire_keys(&instance) => {} }
             let tally = load.finish().await?;
@@ -109,7 +121,7 @@ pub async fn handovers(turns: usize) -> Result<String> {
             row.0.push(tally.longest_gap.as_secs_f64());
             (row.1, row.2) = (row.1 + tally.acknowledged.len(), row.2 + lost);
             instance.edit(json!({"replicas": 3})).await?;
-            instance.whole().await?;
+            whole(&instance).await?;
         }
         for (kind, (gaps, writes, lost)) in rows {
             let (runs, (median, worst)) = (gaps.len(), median_and_worst(gaps));
@@ -190,13 +202,15 @@ pub async fn cold_starts(count: usize) -> Result<String> {
             let (loaded_at, routed_at) = tokio::try_join!(all_loaded, routed)?;
             times.push((routed_at - loaded_at).as_secs_f64());
             ensure!(
-                instance.admin(&instance.whole().await?).await?.ask::<usize>("DBSIZE").await?
+                instance.admin(&whole(&instance).await?).await?.ask::<usize>("DBSIZE").await?
                     == values,
                 "keys are missing"
             );
         }
         let (median, worst) = median_and_worst(times);
-        table += &format!("| {data} | {count} | {median:.2} s | {worst:.2} s |\n");
+        let row = format!("| {data} | {count} | {median:.2} s | {worst:.2} s |\n");
+        eprint!("{row}");
+        table += &row;
         namespace.remove().await?;
     }
     Ok(table)
