@@ -5,6 +5,8 @@ set positional-arguments
 
 lab := "tests/lab/lab"
 bin := env("CARGO_TARGET_DIR", "target") / "debug"
+# A backtrace of the test runner would bury the error.
+export RUST_LIB_BACKTRACE := "0"
 # The cargo profile of the operator's image in the lab.
 profile := env("PROFILE", "dev")
 

@@ -23,6 +23,12 @@ impl Error {
         matches!(self, Self::Refused(status) if [404, 409].contains(&status.code))
     }
 
+    pub fn is_namespace_ending(&self) -> bool {
+        let Self::Refused(status) = self else { return false };
+        let mut causes = status.details.iter().flat_map(|details| &details.causes);
+        causes.any(|cause| cause.reason == "NamespaceTerminating")
+    }
+
     /// The same request would be refused again.
     pub fn is_refusal(&self) -> bool {
         matches!(self, Self::Refused(status) if !self.is_outdated() && status.code != 429)

@@ -14,7 +14,7 @@ use crate::request::{self, PATIENT, within};
 
 impl Upkeep<'_> {
     /// The cache has only objects with our label, which one from the Go operator lacks.
-    async fn find(
+    pub(super) async fn find(
         &self,
         kind: Kind,
         name: &str,
@@ -50,9 +50,19 @@ impl Upkeep<'_> {
     }
 
     pub(super) async fn apply(&mut self, desired: &Desired) -> Result<(), Failure> {
+        let found = self.find(desired.kind, &desired.name, naming_field(desired)).await?;
+        self.apply_over(desired, found).await
+    }
+
+    /// For a `desired` that copies from `found` what the election sets. The write names that
+    /// version, so it cannot undo a step that was taken meanwhile.
+    pub(super) async fn apply_over(
+        &mut self,
+        desired: &Desired,
+        found: Option<DynamicObject>,
+    ) -> Result<(), Failure> {
         let Desired { kind, ref name, .. } = *desired;
         let field = naming_field(desired);
-        let found = self.find(kind, name, field).await?;
         if let Some(object) =
             found.as_ref().filter(|object| object.metadata.deletion_timestamp.is_some())
         {
@@ -191,7 +201,11 @@ fn conflict(kind: Kind, name: &str, field: &str, owner: &str) -> Problem {
 }
 
 pub(super) fn classify(kind: impl std::fmt::Debug, name: &str, error: request::Error) -> Failure {
-    if error.is_refusal() { rejected(kind, name, &error) } else { Failure::Passing(error) }
+    match error {
+        _ if error.is_namespace_ending() => Failure::Abandoned,
+        _ if error.is_refusal() => rejected(kind, name, &error),
+        _ => Failure::Passing(error),
+    }
 }
 
 pub(super) fn rejected(

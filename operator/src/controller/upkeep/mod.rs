@@ -214,7 +214,13 @@ impl<'a> Upkeep<'a> {
         let supporting = objects::supporting(blueprint);
         let mut failed = Vec::new();
         for desired in &supporting {
-            if !gather(self.apply(desired).await, problems)? {
+            let applied = match snapshot.budget.as_deref() {
+                Some(budget) if desired.kind == Kind::PodDisruptionBudget => {
+                    self.apply_over(desired, Some(budget.clone())).await
+                }
+                _ => self.apply(desired).await,
+            };
+            if !gather(applied, problems)? {
                 failed.push(desired.kind);
             }
         }
@@ -250,12 +256,14 @@ impl<'a> Upkeep<'a> {
             Err(error) => return Err(error.into()),
         };
         let blueprint = Blueprint { admin_key: admin_key.as_deref(), namespace, ..blueprint };
+        let found = self.find(Kind::StatefulSet, self.owner.name, "metadata.name").await?;
+        let size = found.as_ref().and_then(|set| set.data.pointer("/spec/replicas")?.as_i64());
         // While the StatefulSet is made again, only its pods tell its size.
         let pods = snapshot.pods.iter().filter(|(_, pod)| !pods::is_terminating(pod));
-        let running = snapshot.size().or(pods.map(|(ordinal, _)| i64::from(*ordinal) + 1).max());
+        let running = size.or(pods.map(|(ordinal, _)| i64::from(*ordinal) + 1).max());
         let desired = &objects::stateful_set(blueprint, variables, running.unwrap_or(0))
             .map_err(Failure::Problem)?;
-        let live = snapshot.stateful_set.as_deref().map(|live| json!(live));
+        let live = found.as_ref().map(|live| json!(live));
         if let Some(problem) = live.as_ref().and_then(|live| immutable::shrinkage(desired, live)) {
             return Err(Failure::Problem(problem));
         }
@@ -265,7 +273,7 @@ impl<'a> Upkeep<'a> {
             true => enlarged?,
             false => drop(gather(enlarged, problems)?),
         }
-        self.apply(desired).await
+        self.apply_over(desired, found).await
     }
 
     async fn remove_unwanted(

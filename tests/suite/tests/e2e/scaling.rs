@@ -64,6 +64,10 @@ async fn scaling_to_zero_and_back_to_fewer_pods_keeps_every_write() -> Result<()
         namespace.kubectl("scale dragonfly cache --replicas=1").await?;
         cache.check_lossless(load).await?;
         namespace.await_gone("PersistentVolumeClaim", "df-cache-2").await?;
+        // A size that is undone and set again can cost a claim, or leave one behind.
+        let mut sizes = cache.events("Scaled").await?;
+        sizes.sort();
+        assert!(sizes.windows(2).all(|pair| pair[0] != pair[1]), "{sizes:?}");
 
         cache.edit(json!({"claimRetention": {"whenDeleted": "Delete"}})).await?;
         namespace.await_value("PersistentVolumeClaim", "df-cache-0", "/metadata/ownerReferences/0/kind", json!("StatefulSet")).await?;
