@@ -9,6 +9,7 @@ pub mod crd;
 mod cron;
 mod failover;
 pub mod keys;
+pub mod limits;
 mod planned;
 mod spec;
 mod standby;

@@ -36,9 +36,9 @@ use crate::{ClaimRetention, DragonflyStatus, Failover, ReplicaOf, Rollout, Setti
 )]
 #[serde(rename_all = "camelCase")]
 pub struct DragonflySpec {
-    /// The number of pods, the master included.
+    /// The number of pods, the master included. At most 64.
     #[serde(default = "one")]
-    #[schemars(range(min = 0))]
+    #[schemars(range(min = 0, max = crate::limits::PODS))]
     pub replicas: i32,
     /// Stops every change to the instance, failover included. The status is still kept true.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

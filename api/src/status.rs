@@ -37,6 +37,9 @@ pub struct DragonflyStatus {
     /// Each pod's role and sync state.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<PodState>,
+    /// The last five changes of master, newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub master_changes: Vec<MasterChange>,
     /// The newest snapshot that a running pod was seen to save.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_snapshot: Option<LastSnapshot>,
@@ -134,6 +137,21 @@ pub enum Basis {
     MostKeys,
     OnlyCopy,
     NoData,
+}
+
+/// One change of master.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MasterChange {
+    /// When it was begun.
+    pub time: Time,
+    /// The pod that had been master.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    /// The pod that became master.
+    pub to: String,
+    /// `died`, `unreachable`, `hung`, `unready`, `terminating`, `rollout`, `scale_down`,
+    /// `switchover`, `cold_start`, `late_data`, `data_lost`, `standby_ended` or `chosen`.
+    pub cause: String,
 }
 
 /// One saved snapshot.

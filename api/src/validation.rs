@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::{DragonflySpec, ServiceSpec, cron, failover, given, keys};
+use crate::{DragonflySpec, ServiceSpec, cron, failover, given, keys, limits};
 
 /// A pod's `controller-revision-hash` label is the name, a dash and up to 10 characters.
 const LONGEST_NAME: usize = 63 - 11;
@@ -59,7 +59,11 @@ pub fn validate(name: &str, spec: &DragonflySpec) -> Vec<Problem> {
         "spec.rollout.maxUnavailable",
         "must be 1 or more; to replace no pod, set spec.rollout.paused",
     );
-    found.add(spec.replicas < 0, "spec.replicas", "must be 0 or more");
+    found.add(
+        !(0..=limits::PODS).contains(&spec.replicas),
+        "spec.replicas",
+        &format!("must be from 0 to {}", limits::PODS),
+    );
     found.add(
         !["", "Always", "IfNotPresent", "Never"].contains(&spec.image_pull_policy.as_str()),
         "spec.imagePullPolicy",

@@ -8,10 +8,11 @@ use anyhow::{Context, Result};
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
+use prometheus_client::encoding::text;
+use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 
 use crate::flags::{Bind, Flags};
-use crate::metrics::Metrics;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -19,7 +20,7 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 pub async fn serve(
     flags: &Flags,
     is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static,
-    metrics: Arc<Metrics>,
+    metrics: Arc<Registry>,
 ) -> Result<()> {
     let ready = async move || match is_ready() {
         true => (StatusCode::OK, "ok\n"),
@@ -31,7 +32,12 @@ pub async fn serve(
     listen(&flags.health_probe_bind_address, probes)
         .await
         .context("--health-probe-bind-address")?;
-    let scrape = async move || ([(header::CONTENT_TYPE, OPEN_METRICS)], metrics.encode());
+    let scrape = async move || {
+        let mut page = String::new();
+        // Writing to a string cannot fail.
+        text::encode(&mut page, &metrics).ok();
+        ([(header::CONTENT_TYPE, OPEN_METRICS)], page)
+    };
     listen(&flags.metrics_bind_address, Router::new().route("/metrics", get(scrape)))
         .await
         .context("--metrics-bind-address")

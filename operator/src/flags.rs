@@ -45,6 +45,9 @@ pub struct Flags {
     /// The same for every instance's admin port, which serves the metrics.
     #[arg(long, default_value = "[]", value_parser = peers, value_name = "JSON")]
     allow_scrapers: Peers,
+    /// The most instances to serve. Later ones are refused, in their status.
+    #[arg(long, default_value_t = dragonfly_api::limits::INSTANCES, value_name = "COUNT")]
+    pub max_instances: usize,
     /// A kubeconfig file. Unset: $KUBECONFIG, ~/.kube/config, then the pod's service account.
     #[arg(long, value_name = "PATH")]
     pub kubeconfig: Option<PathBuf>,

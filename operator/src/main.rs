@@ -8,12 +8,16 @@ use dragonfly_operator::metrics::Metrics;
 use dragonfly_operator::{endpoints, logging};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::info;
+use tracing::{info, warn};
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> Result<()> {
     let flags = Flags::from_command_line();
     logging::init(&flags.logging);
+    // Each pod takes up to three connections, and some runtimes start a process with 1,024 files.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        warn!(%error, "cannot raise the limit of open files");
+    }
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
@@ -31,6 +35,7 @@ async fn main() -> Result<()> {
         operator_namespace: flags.own_namespace(&config.default_namespace),
         default_image: flags.default_image(),
         cluster: flags.cluster(),
+        max_instances: flags.max_instances,
     };
     info!(version = env!("CARGO_PKG_VERSION"), namespaces = ?settings.namespaces, "starting");
     let client = kube::Client::try_from(config)?;
@@ -40,7 +45,8 @@ async fn main() -> Result<()> {
     let leadership = lease.as_ref().map_or_else(Leadership::unconditional, Lease::leadership);
     let metrics = Arc::new(Metrics::default());
     let controller = Controller::start(client, settings, leadership, metrics.clone());
-    endpoints::serve(&flags, controller.readiness(), metrics).await?;
+    let registry = Arc::new(metrics.registry(controller.gauges()));
+    endpoints::serve(&flags, controller.readiness(), registry).await?;
 
     let synced = controller.synced();
     let campaign = async {

@@ -54,7 +54,7 @@ start_control_plane() {
   daemon etcd --data-dir /var/lib/etcd --logger zap \
     --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
 
-  # The audit log lets tests count the operator's writes.
+  # The audit log lets tests count the operator's writes, and the benchmark all its requests.
   cat >"$HERE/etc/audit.yaml" <<END
 apiVersion: audit.k8s.io/v1
 kind: Policy
@@ -63,13 +63,15 @@ rules:
   - level: Metadata
     userGroups: ["system:serviceaccounts:dragonfly-system"]
     verbs: [create, update, patch, delete]
+  - level: Metadata
+    userGroups: ["system:serviceaccounts:fleet"]
 END
   read -ra extra <"$STATE/flags.apiserver"
   daemon kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address="$CONTROL_IP" \
     --service-cluster-ip-range="$SERVICES$(if_ipv6 ",$SERVICES6")" --allow-privileged \
     --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
     --feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true \
-    --audit-policy-file="$HERE/etc/audit.yaml" --audit-log-path=/var/log/audit.log \
+    --audit-policy-file="$HERE/etc/audit.yaml" --audit-log-path=/var/log/audit.log --audit-log-maxsize=10000 \
     --client-ca-file="$PKI/ca.crt" \
     --tls-cert-file="$PKI/apiserver.crt" --tls-private-key-file="$PKI/apiserver.key" \
     --kubelet-client-certificate="$PKI/admin.crt" --kubelet-client-key="$PKI/admin.key" \

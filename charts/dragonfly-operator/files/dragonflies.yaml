@@ -3270,8 +3270,9 @@ spec:
                 type: object
               replicas:
                 default: 1
-                description: The number of pods, the master included.
+                description: The number of pods, the master included. At most 64.
                 format: int32
+                maximum: 64.0
                 minimum: 0.0
                 type: integer
               resources:
@@ -3720,6 +3721,25 @@ spec:
               master:
                 description: The name of the master's pod.
                 type: string
+              masterChanges:
+                description: The last five changes of master, newest first.
+                items:
+                  properties:
+                    cause:
+                      type: string
+                    from:
+                      type: string
+                    time:
+                      format: date-time
+                      type: string
+                    to:
+                      type: string
+                  required:
+                  - cause
+                  - time
+                  - to
+                  type: object
+                type: array
               observedGeneration:
                 description: The `metadata.generation` that this status describes.
                 format: int64

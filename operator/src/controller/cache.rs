@@ -1,78 +1,50 @@
 //! Watched objects, filed by the instance that they belong to.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fmt::Debug;
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::StreamExt;
-use k8s_openapi::NamespaceResourceScope;
-use kube::api::{Api, ApiResource, DynamicObject};
+use kube::api::Api;
 use kube::runtime::watcher::{self, Event};
-use kube::{Client, Resource, ResourceExt};
-use serde::de::DeserializeOwned;
+use kube::{Client, ResourceExt};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Duration, sleep, timeout};
 use tracing::warn;
 
-use super::{Key, Stored};
+use super::Key;
+use super::watched::{Kept, Watched};
 use crate::retry::Retry;
 
 /// A watch that died silently is noticed this many seconds later, plus five.
 const WATCH_SECONDS: u32 = 60;
 /// A list has no deadline of its own, and a quiet watch gives no events, so it must be long.
 const LIST_DEADLINE: Duration = Duration::from_secs(90);
+/// Each page is in memory whole.
+const PAGE: u32 = 100;
 
-pub(super) trait Watched:
-    Resource<DynamicType: Clone + Send + Sync>
-    + Clone
-    + Debug
-    + DeserializeOwned
-    + Send
-    + Sync
-    + 'static
-{
-    fn api(client: Client, namespace: Option<&str>, kind: &Self::DynamicType) -> Api<Self>;
+struct Entry<K> {
+    name: String,
+    uid: Option<String>,
+    version: Option<String>,
+    kept: Kept<K>,
 }
 
-fn typed_api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
-    client: Client,
-    namespace: Option<&str>,
-) -> Api<K> {
-    match namespace {
-        Some(namespace) => Api::namespaced(client, namespace),
-        None => Api::all(client),
+impl<K: Watched> Entry<K> {
+    fn new(mut object: K) -> Self {
+        object.meta_mut().managed_fields = None;
+        let (name, uid, version) = (object.name_any(), object.uid(), object.resource_version());
+        Self { name, uid, version, kept: object.keep() }
     }
-}
 
-impl Watched for Stored {
-    fn api(client: Client, namespace: Option<&str>, (): &()) -> Api<Self> {
-        typed_api(client, namespace)
-    }
-}
-
-impl Watched for dragonfly_api::DragonflyUser {
-    fn api(client: Client, namespace: Option<&str>, (): &()) -> Api<Self> {
-        typed_api(client, namespace)
-    }
-}
-
-impl Watched for k8s_openapi::api::core::v1::Pod {
-    fn api(client: Client, namespace: Option<&str>, (): &()) -> Api<Self> {
-        typed_api(client, namespace)
-    }
-}
-
-impl Watched for DynamicObject {
-    fn api(client: Client, namespace: Option<&str>, kind: &ApiResource) -> Api<Self> {
-        match namespace {
-            Some(namespace) => Api::namespaced_with(client, namespace, kind),
-            None => Api::all_with(client, kind),
-        }
+    fn is_later(&self, than: &Self) -> bool {
+        let number = |entry: &Self| entry.version.as_ref()?.parse::<u128>().ok();
+        self.uid == than.uid && number(self).zip(number(than)).is_some_and(|(new, old)| new > old)
     }
 }
 
 struct Shelves<K> {
-    by_instance: HashMap<Key, BTreeMap<String, Arc<K>>>,
+    /// Each shelf is sorted by name.
+    by_instance: HashMap<Key, Vec<Entry<K>>>,
     /// From namespace and name, because an edit can move an object to another instance.
     instance_of: HashMap<(String, String), Key>,
 }
@@ -87,59 +59,70 @@ impl<K: Watched> Cache<K> {
         self.shelves.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn read<T>(&self, key: &Key, read: impl Fn(&Entry<K>) -> Option<T>) -> Vec<T> {
+        self.lock().by_instance.get(key).into_iter().flatten().filter_map(read).collect()
+    }
+
     pub(super) fn keys(&self) -> Vec<Key> {
         self.lock().by_instance.keys().cloned().collect()
     }
 
+    /// How many instances have an object here.
+    pub(super) fn count(&self) -> usize {
+        self.lock().by_instance.len()
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<K>> {
+        self.keys().iter().flat_map(|key| self.of(key)).collect()
+    }
+
     pub(super) fn of(&self, key: &Key) -> Vec<Arc<K>> {
-        self.lock()
-            .by_instance
-            .get(key)
-            .map(|shelf| shelf.values().cloned().collect())
-            .unwrap_or_default()
+        let shelf = self.read(key, |entry| Some(entry.kept.clone()));
+        shelf.into_iter().filter_map(Kept::recall).collect()
     }
 
     pub(super) fn get(&self, key: &Key, name: &str) -> Option<Arc<K>> {
-        self.lock().by_instance.get(key)?.get(name).cloned()
+        self.read(key, |entry| (entry.name == name).then(|| entry.kept.clone())).pop()?.recall()
+    }
+
+    pub(super) fn versions(&self, key: &Key) -> Vec<Option<String>> {
+        self.read(key, |entry| Some(entry.version.clone()))
     }
 
     /// Takes in the reply to our own write, so that the next pass need not wait for the watch.
     /// It only ever replaces: a deletion may have overtaken the reply.
-    pub(super) fn written(&self, key: &Key, mut object: K) {
-        object.meta_mut().managed_fields = None;
+    pub(super) fn written(&self, key: &Key, object: K) {
+        let entry = Entry::new(object);
         let mut shelves = self.lock();
-        let held =
-            shelves.by_instance.get_mut(key).and_then(|shelf| shelf.get_mut(&object.name_any()));
-        if let Some(held) = held.filter(|held| is_later(&object, held.as_ref())) {
-            *held = Arc::new(object);
+        let mut shelf = shelves.by_instance.get_mut(key).into_iter().flatten();
+        if let Some(held) = shelf.find(|held| entry.is_later(held)) {
+            *held = entry;
         }
     }
 
-    fn key(&self, object: &K) -> Option<Key> {
-        Some(Key { namespace: object.namespace()?, name: (self.instance_name)(object)? })
+    fn file(&self, object: K) -> Option<(Key, Entry<K>)> {
+        let key = Key { namespace: object.namespace()?, name: (self.instance_name)(&object)? };
+        Some((key, Entry::new(object)))
     }
 }
 
-fn is_later<K: Resource>(object: &K, than: &K) -> bool {
-    let version = |object: &K| object.meta().resource_version.as_ref()?.parse::<u128>().ok();
-    object.meta().uid == than.meta().uid
-        && version(object).zip(version(than)).is_some_and(|(new, old)| new > old)
-}
-
-impl<K: Watched> Shelves<K> {
-    fn remove(&mut self, id: &(String, String)) -> Option<(Key, Arc<K>)> {
+impl<K> Shelves<K> {
+    fn remove(&mut self, id: &(String, String)) -> Option<(Key, Entry<K>)> {
         let key = self.instance_of.remove(id)?;
         let shelf = self.by_instance.get_mut(&key)?;
-        let object = shelf.remove(&id.1)?;
+        let entry = shelf.remove(shelf.iter().position(|entry| entry.name == id.1)?);
         if shelf.is_empty() {
             self.by_instance.remove(&key);
         }
-        Some((key, object))
+        Some((key, entry))
     }
 
-    fn insert(&mut self, key: Key, object: Arc<K>) {
-        self.instance_of.insert(id(object.as_ref()), key.clone());
-        self.by_instance.entry(key).or_default().insert(object.name_any(), object);
+    fn insert(&mut self, (key, entry): (Key, Entry<K>)) -> Key {
+        self.instance_of.insert((key.namespace.clone(), entry.name.clone()), key.clone());
+        let shelf = self.by_instance.entry(key.clone()).or_default();
+        shelf.reserve_exact(1);
+        shelf.insert(shelf.partition_point(|held| held.name < entry.name), entry);
+        key
     }
 }
 
@@ -193,7 +176,8 @@ impl Watches {
                 listed: None,
             };
             let api = K::api(self.client.clone(), namespace.as_deref(), &kind);
-            let config = watcher::Config::default().labels(labels).timeout(WATCH_SECONDS);
+            let config =
+                watcher::Config::default().labels(labels).timeout(WATCH_SECONDS).page_size(PAGE);
             tokio::spawn(feed.run(api, config, K::plural(&kind).into_owned()));
         }
         Cache { shelves, instance_name }
@@ -206,7 +190,7 @@ struct Feed<K> {
     changed: mpsc::UnboundedSender<Key>,
     unfilled: Option<watch::Sender<usize>>,
     /// The objects of a list that is under way.
-    listed: Option<Vec<K>>,
+    listed: Option<Vec<(Key, Entry<K>)>>,
 }
 
 impl<K: Watched> Feed<K> {
@@ -220,7 +204,7 @@ impl<K: Watched> Feed<K> {
                 Ok(Some(Ok(Event::Init))) => self.listed = Some(Vec::new()),
                 Ok(Some(Ok(event))) => {
                     retry.reset();
-                    self.take(event.modify(|object| object.meta_mut().managed_fields = None));
+                    self.take(event);
                 }
                 Ok(Some(Err(error))) => {
                     warn!(%error, "cannot watch {plural}; trying on");
@@ -241,38 +225,36 @@ impl<K: Watched> Feed<K> {
         let mut touched = Vec::new();
         match event {
             Event::Init => {}
-            Event::InitApply(object) => self.listed.get_or_insert_default().push(object),
+            Event::InitApply(object) => {
+                self.listed.get_or_insert_default().extend(self.cache.file(object))
+            }
             Event::InitDone => {
                 let in_scope = |id: &&(String, String)| {
                     self.namespace.as_ref().is_none_or(|namespace| *namespace == id.0)
                 };
                 let known: Vec<_> = shelves.instance_of.keys().filter(in_scope).cloned().collect();
                 touched.extend(known.iter().filter_map(|id| Some(shelves.remove(id)?.0)));
-                for object in self.listed.take().unwrap_or_default() {
-                    let Some(key) = self.cache.key(&object) else { continue };
-                    shelves.insert(key.clone(), Arc::new(object));
-                    touched.push(key);
-                }
+                let listed = self.listed.take().unwrap_or_default();
+                touched.extend(listed.into_iter().map(|filed| shelves.insert(filed)));
                 if let Some(unfilled) = self.unfilled.take() {
                     unfilled.send_modify(|count| *count -= 1);
                 }
             }
             Event::Apply(object) => {
-                let (former, held) = shelves.remove(&id(&object)).unzip();
-                let latest = held
-                    .filter(|held| is_later(held.as_ref(), &object))
-                    .unwrap_or_else(|| Arc::new(object));
-                let key = self.cache.key(&latest);
-                touched.extend(former.filter(|former| Some(former) != key.as_ref()));
-                if let Some(key) = key {
-                    shelves.insert(key.clone(), latest);
-                    touched.push(key);
-                }
+                let latest = match (shelves.remove(&id(&object)), self.cache.file(object)) {
+                    (Some(held), Some(sent)) if held.1.is_later(&sent.1) => Some(held),
+                    (held, sent) => {
+                        touched.extend(held.map(|(former, _)| former));
+                        sent
+                    }
+                };
+                touched.extend(latest.map(|filed| shelves.insert(filed)));
             }
             Event::Delete(object) => {
                 touched.extend(shelves.remove(&id(&object)).map(|(key, _)| key))
             }
         }
+        touched.dedup();
         for key in touched {
             // The receiver goes only when the process does.
             self.changed.send(key).ok();

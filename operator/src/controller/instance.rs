@@ -5,7 +5,6 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dragonfly_api::condition;
 use futures::FutureExt;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
@@ -14,7 +13,8 @@ use tracing::{Instrument, debug, error, info_span, warn};
 
 use super::access::Access;
 use super::act::{Actor, Error};
-use super::events::{Events, Notice};
+use super::events::Events;
+use super::notice::Notice;
 use super::peers::Peers;
 use super::snapshot::Snapshot;
 use super::status::{self, Facts};
@@ -66,7 +66,6 @@ impl Drop for Running {
         self.task.abort();
         self.context.secrets.forget(&self.key);
         self.context.board.post(&self.key, Default::default());
-        self.context.metrics.forget_instance(&self.key.namespace, &self.key.name);
     }
 }
 
@@ -134,7 +133,8 @@ impl Passes<'_> {
         let mut retry = Retry::new(Duration::from_millis(20), Duration::from_secs(1));
         let mut streak = 0;
         loop {
-            let outcome = self.pass().await;
+            // On the heap, so that an instance which waits does not hold the room for a pass.
+            let outcome = Box::pin(self.pass()).await;
             match &outcome {
                 Ok(_) => {}
                 Err(error) if error.is_outdated() => debug!(%error, "the view was out of date"),
@@ -177,7 +177,8 @@ impl Passes<'_> {
             (seen, plan) = self.decide(&live);
             snapshot = live;
         }
-        self.peers.set_paces(&seen, &plan);
+        let slowdown = self.context.slowdown();
+        self.peers.set_paces(&seen, &plan, slowdown);
         self.access.attend(&snapshot, &self.peers.take_returned());
         self.warn_of_emptying(&snapshot, &seen, &plan);
 
@@ -214,16 +215,9 @@ impl Passes<'_> {
         };
         let acted = actor.carry_out(&plan).await;
 
-        let holds =
-            |type_| status.condition(type_).is_some_and(|condition| condition.status == "True");
-        context.metrics.set_instance(
-            &key.namespace,
-            &key.name,
-            holds(condition::AVAILABLE),
-            holds(condition::READY),
-        );
         let before = actor.resource.clone();
         status.record.clone_from(&before.status.record);
+        status.master_changes.clone_from(&before.status.master_changes);
         if status != before.status && !acted.as_ref().is_err_and(Error::is_outdated) {
             actor.write_status(&status).await?;
             events.transitions(&before.status, &status);
@@ -231,7 +225,7 @@ impl Passes<'_> {
         if status != before.status || !plan.is_idle() {
             self.moved = Instant::now();
         }
-        acted.map(|()| pause(&seen, &plan, self.moved.elapsed()))
+        acted.map(|()| pause(&seen, &plan, self.moved.elapsed(), slowdown))
     }
 
     fn warn_of_emptying(&mut self, snapshot: &Snapshot, seen: &Observed, plan: &Plan) {
@@ -272,7 +266,7 @@ impl Passes<'_> {
     }
 }
 
-fn pause(seen: &Observed, plan: &Plan, still_for: Duration) -> Option<Duration> {
+fn pause(seen: &Observed, plan: &Plan, still_for: Duration, slowdown: u32) -> Option<Duration> {
     let is_moving = |state: &SyncState| matches!(state, SyncState::Syncing | SyncState::Loading);
     let is_leaving =
         |pod| seen.member(pod).is_some_and(|master| master.terminating || !master.ready);
@@ -294,7 +288,8 @@ fn pause(seen: &Observed, plan: &Plan, still_for: Duration) -> Option<Duration> 
         Verdict::Waiting(Wait::Unanswered(_)) => CHANGING,
         Verdict::Master { pod, .. } if is_leaving(pod) || just_followed() => changing,
         _ if is_planned || plan.states.iter().any(is_moving) => changing,
-        _ if plan.states.iter().all(|state| *state == SyncState::Synced) => SETTLED,
+        _ if plan.states.iter().all(|state| *state == SyncState::Synced) => SETTLED * slowdown,
+        _ if still_for > SETTLED * 20 => WAITING * slowdown,
         _ => WAITING,
     })
 }

@@ -8,8 +8,11 @@ mod act;
 mod cache;
 mod conditions;
 mod events;
+mod gauges;
+mod history;
 mod instance;
 mod lookup;
+mod notice;
 mod peers;
 mod pods;
 mod revision;
@@ -21,6 +24,7 @@ mod storage;
 mod stored;
 mod upkeep;
 mod users;
+mod watched;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -29,7 +33,8 @@ use dragonfly_api::{DragonflyUser, keys};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::{Client, ResourceExt};
-use tokio::sync::{mpsc, watch};
+use prometheus_client::collector::Collector;
+use tokio::sync::{Semaphore, mpsc, watch};
 use tracing::{info, warn};
 
 use crate::lease::Leadership;
@@ -39,12 +44,21 @@ use cache::{Cache, Watches};
 use instance::Running;
 use stored::Stored;
 
+/// The routine checks of an instance keep their pace up to this many instances, and slow down from
+/// there so that their sum stays the same.
+const FULL_PACE: usize = 250;
+/// A master's self-fence must hear a heartbeat every 2 s.
+const SLOWEST_PACE: u32 = 4;
+/// After a start every instance has objects to send, which must not crowd out a failover.
+const UPKEEPS_AT_ONCE: usize = 16;
+
 pub struct Settings {
     /// Empty means all.
     pub namespaces: Vec<String>,
     pub operator_namespace: String,
     pub default_image: String,
     pub cluster: platform::Cluster,
+    pub max_instances: usize,
 }
 
 /// Names an instance.
@@ -73,9 +87,16 @@ struct Context {
     board: users::Board,
     secrets: secrets::Secrets,
     owned: BTreeMap<Kind, Cache<DynamicObject>>,
+    upkeep_turns: Semaphore,
 }
 
 impl Context {
+    /// How many times longer than usual the pauses between routine checks are.
+    fn slowdown(&self) -> u32 {
+        let times = self.instances.count().div_ceil(FULL_PACE);
+        u32::try_from(times).unwrap_or(SLOWEST_PACE).clamp(1, SLOWEST_PACE)
+    }
+
     fn api(&self, kind: Kind, key: &Key) -> Api<DynamicObject> {
         Api::namespaced_with(self.client.clone(), &key.namespace, &kind.resource())
     }
@@ -147,8 +168,13 @@ impl Controller {
             board: users::Board::default(),
             secrets,
             owned,
+            upkeep_turns: Semaphore::new(UPKEEPS_AT_ONCE),
         };
         Self { context: Arc::new(context), changes, unfilled: watches.unfilled() }
+    }
+
+    pub fn gauges(&self) -> Box<dyn Collector> {
+        Box::new(gauges::Gauges(self.context.clone()))
     }
 
     pub fn readiness(&self) -> impl Fn() -> bool + Clone + Send + Sync + use<> {

@@ -14,8 +14,8 @@ use super::snapshot::Snapshot;
 use super::storage::{self, Place};
 use crate::election::{Member, Observed, Plan, Report, Verdict};
 use crate::server::{
-    self, Contact, ENDS_ON_FAILED_LOAD, Endpoint, Heartbeat, Keyring, Reading, Saves, Session,
-    Version,
+    self, Contact, ENDS_ON_FAILED_LOAD, Endpoint, Heartbeat, Keyring, MASTER_BEAT, REPLICA_BEAT,
+    Reading, Saves, Session, Version,
 };
 
 /// A reading that takes this long has the heartbeat find out why.
@@ -25,7 +25,7 @@ const DATING: Duration = Duration::from_secs(6);
 
 pub(super) struct Peers {
     /// By pod UID.
-    all: BTreeMap<String, Peer>,
+    all: BTreeMap<String, Box<Peer>>,
     wake: Arc<Notify>,
     keyring: watch::Receiver<Keyring>,
 }
@@ -65,7 +65,7 @@ impl Peers {
     }
 
     pub(super) fn get(&self, uid: &str) -> Option<&Peer> {
-        self.all.get(uid)
+        self.all.get(uid).map(Box::as_ref)
     }
 
     /// Asks all pods at once, so that a dead one costs one wait at most.
@@ -77,10 +77,10 @@ impl Peers {
             if let Some(endpoint) = pods::endpoint(pod, self.keyring.clone()) {
                 self.all
                     .entry(pods::id(pod).uid)
-                    .or_insert_with(|| Peer::new(endpoint, self.wake.clone()));
+                    .or_insert_with(|| Box::new(Peer::new(endpoint, self.wake.clone())));
             }
         }
-        join_all(self.all.values_mut().map(Peer::ask)).await;
+        join_all(self.all.values_mut().map(|peer| peer.ask())).await;
     }
 
     pub(super) fn members(&self, snapshot: &Snapshot) -> Vec<Member> {
@@ -103,7 +103,7 @@ impl Peers {
     }
 
     /// Beats fast on the master and arms its self-fence. With no master, the arming stays as it is.
-    pub(super) fn set_paces(&self, seen: &Observed, plan: &Plan) {
+    pub(super) fn set_paces(&self, seen: &Observed, plan: &Plan, slowdown: u32) {
         let (master, guard) = match &plan.verdict {
             Verdict::Master { pod, .. } => (Some(pod), Some(plan.guard)),
             Verdict::Promoting(pod) => (Some(pod), None),
@@ -115,8 +115,9 @@ impl Peers {
             // A replaced master that has not been reached must stay armed.
             let is_replica =
                 matches!(&peer.report, Report::Answered(server) if !server.is_master());
+            let guard = if is_master { guard } else { is_replica.then_some(0) };
             peer.heartbeat
-                .set_pace(is_master, if is_master { guard } else { is_replica.then_some(0) });
+                .set_pace(if is_master { MASTER_BEAT } else { REPLICA_BEAT } * slowdown, guard);
         }
     }
 

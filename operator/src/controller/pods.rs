@@ -27,6 +27,28 @@ pub(super) enum Membership {
     Stranger,
 }
 
+/// Empties the large parts of a pod that the operator never reads.
+pub(super) fn drop_unread(pod: &mut Pod) {
+    pod.annotations_mut().retain(|key, _| !key.contains("velero.io/"));
+    let Some(spec) = &mut pod.spec else { return };
+    (spec.affinity, spec.tolerations, spec.topology_spread_constraints) = (None, None, None);
+    spec.containers.retain(|container| container.name == CONTAINER);
+    for server in &mut spec.containers {
+        (server.liveness_probe, server.readiness_probe, server.startup_probe) = (None, None, None);
+        (server.ports, server.resources) = (None, None);
+        let Some(hooks) = &mut server.lifecycle else { continue };
+        hooks.pre_stop = None;
+        let command =
+            hooks.post_start.as_mut().and_then(|hook| hook.exec.as_mut()?.command.as_mut());
+        command.into_iter().for_each(|words| words.retain(|word| word == KEEPER));
+    }
+    spec.volumes.iter_mut().for_each(|volumes| volumes.retain(|volume| volume.projected.is_none()));
+    for status in pod.status.iter_mut().flat_map(|status| &mut status.container_statuses).flatten()
+    {
+        (status.volume_mounts, status.resources, status.allocated_resources) = (None, None, None);
+    }
+}
+
 /// The number in a name of the form `<stem>-<number>`.
 pub(super) fn ordinal(name: &str, stem: &str) -> Option<u32> {
     let text = name.strip_prefix(stem)?.strip_prefix('-')?;

@@ -10,7 +10,8 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
 
 use super::conditions::{Finding, no, yes};
-use super::events::{Events, Notice};
+use super::events::Events;
+use super::notice::Notice;
 use super::pods;
 use super::status::Facts;
 use super::storage::{self, Place};

@@ -91,12 +91,7 @@ impl Snapshot {
         };
         services
             .retain(|service| is_ours(service) && !service.labels().contains_key(keys::SERVICE));
-        let named_alike = |kind| {
-            context
-                .owned_by(kind, key)
-                .into_iter()
-                .find(|object| object.name_any() == key.name && is_ours(object))
-        };
+        let named_alike = |kind| context.owned.get(&kind)?.get(key, &key.name).filter(is_ours);
         let stateful_set = named_alike(Kind::StatefulSet);
         let set_uid = stateful_set.as_ref().and_then(|set| set.uid());
         let mut snapshot = Self {

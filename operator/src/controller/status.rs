@@ -101,6 +101,7 @@ pub(super) fn describe(facts: &Facts) -> DragonflyStatus {
             .map(|(type_, finding)| stamp(type_, finding, before.condition(type_), generation))
             .chain(access_conditions(facts))
             .collect(),
+        master_changes: before.master_changes.clone(),
         last_snapshot: saves::last(facts),
         snapshot_request: before.snapshot_request.clone(),
         record: before.record.clone(),

@@ -14,7 +14,8 @@ use tracing::warn;
 
 use super::access::selects;
 use super::conditions::{Finding, list, no, yes};
-use super::events::{Events, Notice};
+use super::events::Events;
+use super::notice::Notice;
 use super::{Context, Key, status};
 use crate::request::{self, PATIENT, within};
 use crate::retry::Retry;

@@ -96,6 +96,29 @@ pub enum Cause {
     Rediscovered,
 }
 
+impl Cause {
+    /// Those that begin a change of master, with their names in the status and the metrics.
+    pub const CHANGES: [(Self, &str); 13] = [
+        (Self::ColdStart, "cold_start"),
+        (Self::StandbyEnded, "standby_ended"),
+        (Self::DataLost, "data_lost"),
+        (Self::MasterDied, "died"),
+        (Self::MasterUnreachable, "unreachable"),
+        (Self::MasterHung, "hung"),
+        (Self::MasterTerminating, "terminating"),
+        (Self::MasterUnready, "unready"),
+        (Self::MasterOutdated, "rollout"),
+        (Self::MasterSurplus, "scale_down"),
+        (Self::Switchover, "switchover"),
+        (Self::LateData, "late_data"),
+        (Self::Chosen, "chosen"),
+    ];
+
+    pub fn change(self) -> Option<&'static str> {
+        Self::CHANGES.into_iter().find(|(cause, _)| *cause == self).map(|(_, name)| name)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
     /// `routed` says that its door, its label and the Services were all found right.

@@ -1,6 +1,6 @@
 //! Tells a dead process, a dead node and a busy server apart, long before Kubernetes does.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{CLIENT_NAME, Endpoint, Error};
 
-const MASTER_BEAT: Duration = Duration::from_millis(200);
-const REPLICA_BEAT: Duration = Duration::from_secs(2);
+pub const MASTER_BEAT: Duration = Duration::from_millis(200);
+pub const REPLICA_BEAT: Duration = Duration::from_secs(2);
 /// How long a reply or a TCP handshake may take before it counts as missing.
 const PATIENCE: Duration = Duration::from_millis(500);
 const REDIAL: Duration = Duration::from_millis(100);
@@ -28,10 +28,9 @@ pub enum Contact {
     Busy(Duration),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Pace {
-    /// Only a master needs a fast beat.
-    fast: bool,
+    beat: Duration,
     /// The number of replicas that the pod's self-fence must hear, once that is known. It is told
     /// by the connection's name, so the pod can see both the number and whether we still speak.
     guard: Option<usize>,
@@ -47,7 +46,7 @@ pub struct Heartbeat {
 impl Heartbeat {
     pub fn start(endpoint: Endpoint, wake: Arc<Notify>) -> Self {
         let (report, contact) = watch::channel(Contact::Answering);
-        let (pace, paced) = watch::channel(Pace::default());
+        let (pace, paced) = watch::channel(Pace { beat: REPLICA_BEAT, guard: None });
         let beat = Beat {
             endpoint,
             report,
@@ -68,9 +67,9 @@ impl Heartbeat {
         self.pace.send_modify(|_| ());
     }
 
-    pub fn set_pace(&self, fast: bool, guard: Option<usize>) {
+    pub fn set_pace(&self, beat: Duration, guard: Option<usize>) {
         self.pace.send_if_modified(|current| {
-            let pace = Pace { fast, guard: guard.or(current.guard) };
+            let pace = Pace { beat, guard: guard.or(current.guard) };
             std::mem::replace(current, pace) != pace
         });
     }
@@ -80,6 +79,13 @@ impl Drop for Heartbeat {
     fn drop(&mut self) {
         self.task.abort();
     }
+}
+
+/// Brings a beat forward to the others', since waking the process costs more than a beat does.
+fn on_the_tick(due: Instant) -> Instant {
+    static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let past = due.duration_since(*FIRST).as_nanos() % MASTER_BEAT.as_nanos();
+    due - Duration::from_nanos(past.try_into().unwrap_or_default())
 }
 
 struct Beat {
@@ -138,7 +144,7 @@ impl Beat {
     async fn listen(&mut self, stream: TcpStream) -> Option<()> {
         let (endpoint, began) = (self.endpoint.clone(), Instant::now());
         self.unanswered_since.get_or_insert(began);
-        let Ok(stream) = self.await_reply(endpoint.log_in(stream), began).await? else {
+        let Ok(stream) = self.await_reply(Box::pin(endpoint.log_in(stream)), began).await? else {
             // It runs, even if it will not talk to us. The passes say why.
             self.publish(Contact::Answering);
             sleep(PATIENCE).await;
@@ -163,9 +169,8 @@ impl Beat {
                 .ok()
                 .filter(|bytes| *bytes > 0)?;
             self.publish(Contact::Answering);
-            let beat = if pace.fast { MASTER_BEAT } else { REPLICA_BEAT };
             tokio::select! {
-                () = sleep(beat) => {}
+                () = sleep_until(on_the_tick(Instant::now() + pace.beat)) => {}
                 _ = self.pace.changed() => {}
                 // Nothing was asked, so this is the connection's end.
                 _ = stream.fill_buf() => return None,

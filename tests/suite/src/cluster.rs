@@ -76,7 +76,7 @@ pub fn runs_real_server() -> Result<bool> {
 #[derive(Clone)]
 pub struct Namespace {
     pub name: String,
-    client: kube::Client,
+    pub client: kube::Client,
 }
 
 impl Namespace {
@@ -149,6 +149,20 @@ impl Namespace {
     pub async fn patch_now(&self, kind: &str, name: &str, patch: Value) -> Result<()> {
         self.api(kind).0.patch(name, &Default::default(), &Patch::Merge(patch)).await?;
         Ok(())
+    }
+
+    pub async fn patch_status(&self, kind: &str, name: &str, status: Value) -> Result<()> {
+        let patch = Patch::Merge(json!({"status": status}));
+        Ok(self.api(kind).0.patch_status(name, &Default::default(), &patch).await.map(drop)?)
+    }
+
+    pub async fn delete_all(&self, kind: &str) -> Result<()> {
+        Ok(self
+            .api(kind)
+            .0
+            .delete_collection(&Default::default(), &Default::default())
+            .await
+            .map(drop)?)
     }
 
     /// Creates or replaces a Secret.

@@ -53,3 +53,8 @@ pub fn announce(line: impl std::fmt::Display) {
 pub fn repository(path: &str) -> String {
     format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"))
 }
+
+/// A path in cargo's target folder.
+pub fn build_path(path: &str) -> String {
+    format!("{}/{path}", std::env::var("CARGO_TARGET_DIR").unwrap_or(repository("target")))
+}

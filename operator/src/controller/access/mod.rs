@@ -90,7 +90,8 @@ impl Access {
         loop {
             let inputs = wanted::inputs(&self.context, &self.key);
             let (last, keyring) = (self.wanted.borrow().clone(), self.keyring.borrow().clone());
-            match wanted::gather(&self.context, &self.key, last.as_deref(), keyring).await {
+            let gathering = wanted::gather(&self.context, &self.key, last.as_deref(), keyring);
+            match Box::pin(gathering).await {
                 Ok((wanted, keyring)) => {
                     self.keyring.send_replace(keyring);
                     self.wanted.send_replace(Some(Arc::new(wanted)));
@@ -137,6 +138,10 @@ impl Access {
                     tokio::spawn(round.clone().repeat(self.wanted.subscribe()).in_current_span());
                 Courier { endpoint, round, task }
             });
+            // Or an earlier version of the pod would stay in memory beside the cache's.
+            if let Ok(mut pusher) = courier.round.pusher.try_lock() {
+                pusher.pod = pod.clone();
+            }
             if returned.contains(&uid) {
                 courier.round.hurry.notify_one();
             }
@@ -192,7 +197,7 @@ impl Round {
         let mut pusher = self.pusher.lock().await;
         // Read with the lock held, or an older one could be pushed after a newer.
         let wanted = wanted.borrow().clone()?;
-        let report = pusher.push(&wanted).await;
+        let report = Box::pin(pusher.push(&wanted)).await;
         if self.report.send_replace(Some(report.clone())).as_ref() != Some(&report) {
             self.reported.notify_one();
         }

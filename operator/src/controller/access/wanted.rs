@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use dragonfly_api::{DragonflySpec, DragonflyUser, Problem, Setting};
+use dragonfly_api::{DragonflySpec, DragonflyUser, Problem, Setting, limits};
 use k8s_openapi::api::core::v1::SecretKeySelector;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -320,6 +320,11 @@ impl Wanted {
                 key.name
             ),
         });
+        let surplus = (self.users.len() >= limits::USERS).then(|| Problem {
+            reason: "TooManyUsers",
+            field: "spec.instanceSelector".into(),
+            cure: format!("{} has {} users, the most that are supported; delete one, or select other instances", key.name, limits::USERS),
+        });
         let rules = resource
             .spec
             .rules
@@ -327,7 +332,7 @@ impl Wanted {
             .filter(|rule| !rule.eq_ignore_ascii_case("on"))
             .cloned()
             .collect();
-        let login = match resource.problem().or(conflict) {
+        let login = match resource.problem().or(conflict).or(surplus) {
             Some(problem) => Err(problem),
             None => password.map(|password| Login {
                 resource: resource.name_any(),

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use tracing::{Instrument, warn};
 
 use super::{Actor, Error};
-use crate::controller::events::Notice;
+use crate::controller::notice::Notice;
 use crate::controller::{Context, Key, lookup, pods};
 use crate::election::Storage;
 use crate::server::{self, ADMIN_PORT, Login, Session};

@@ -17,10 +17,11 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use super::access::Access;
-use super::events::{Events, Notice};
+use super::events::Events;
+use super::notice::Notice;
 use super::peers::Peers;
 use super::snapshot::Snapshot;
-use super::{Context, Key, Stored, pods};
+use super::{Context, Key, Stored, history, pods};
 use crate::election::{Cause, Marks, Member, Observed, Plan, Step};
 use crate::objects::pod::SNAPSHOT_VOLUME;
 use crate::objects::{Kind, merge};
@@ -134,10 +135,16 @@ impl Actor<'_> {
         for step in steps {
             match step {
                 Step::Record(record, cause) => {
-                    let status = DragonflyStatus {
-                        record: Some(record.clone()),
-                        ..self.resource.status.clone()
-                    };
+                    let mut status = self.resource.status.clone();
+                    status.record = Some(record.clone());
+                    if let Some(cause) = *cause {
+                        history::note(
+                            &mut status.master_changes,
+                            cause,
+                            self.seen.latest_record(),
+                            record,
+                        );
+                    }
                     self.write_status(&status).await?;
                     changes.extend(cause.map(|cause| (cause, record)));
                 }

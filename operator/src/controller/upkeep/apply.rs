@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Failure, Upkeep};
 use crate::controller::Stored;
-use crate::controller::events::Notice;
+use crate::controller::notice::Notice;
 use crate::objects::merge::Claim;
 use crate::objects::{Desired, Kind, digest, immutable};
 use crate::request::{self, PATIENT, within};

@@ -17,7 +17,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{debug, warn};
 
-use super::events::{Events, Notice};
+use super::events::Events;
+use super::notice::Notice;
 use super::snapshot::Snapshot;
 use super::{Context, Key, Stored, lookup, pods};
 use crate::objects::arguments::Variables;
@@ -93,14 +94,17 @@ impl<'a> Upkeep<'a> {
         let mut retry = Retry::new(Duration::from_millis(100), Duration::from_secs(5));
         loop {
             let inputs = self.inputs();
-            let pause = match self.round().await {
+            let turn = self.context.upkeep_turns.acquire().await;
+            let round = Box::pin(self.round()).await;
+            drop(turn);
+            let pause = match round {
                 Ok(outcome) => {
                     let settled = outcome.problems.is_empty();
                     report(outcome);
                     if settled {
                         retry.reset();
                     }
-                    if settled { RECHECK } else { retry.next_delay() }
+                    if settled { RECHECK * self.context.slowdown() } else { retry.next_delay() }
                 }
                 Err(Failure::Passing(error)) => {
                     match error.is_outdated() {
@@ -139,8 +143,8 @@ impl<'a> Upkeep<'a> {
                 annotation(keys::SNAPSHOT_OWNERS),
             ]
         });
-        let owned = Kind::ALL.into_iter().flat_map(|kind| context.owned_by(kind, key));
-        let versions = owned.chain(context.claims.of(key)).map(|object| object.resource_version());
+        let caches = context.owned.values().chain([&context.claims]);
+        let versions = caches.flat_map(|cache| cache.versions(key));
         let pods = context.pods.of(key).into_iter().flat_map(|pod| {
             let marks = format!(
                 "{:?} {}",
@@ -167,7 +171,8 @@ impl<'a> Upkeep<'a> {
         gather(self.label_members(&snapshot).await, &mut outcome.problems)?;
         let checked =
             resource.spec.as_ref().map_err(|problem| vec![problem.clone()]).and_then(|spec| {
-                let problems = validate(&self.key.name, spec);
+                let mut problems = validate(&self.key.name, spec);
+                problems.extend(self.overflow(&snapshot));
                 if problems.is_empty() { Ok(spec) } else { Err(problems) }
             });
         match checked {
@@ -186,6 +191,23 @@ impl<'a> Upkeep<'a> {
         }
         gather(self.create_stranded_pods(&snapshot).await, &mut outcome.problems)?;
         Ok(outcome)
+    }
+
+    /// The oldest instances are served, and any that already has its StatefulSet.
+    fn overflow(&self, snapshot: &Snapshot) -> Option<Problem> {
+        let (instances, most) = (&self.context.instances, self.context.settings.max_instances);
+        if instances.count() <= most || snapshot.stateful_set.is_some() || !snapshot.pods.is_empty()
+        {
+            return None;
+        }
+        let age = |instance: &Stored| (instance.creation_timestamp(), instance.uid());
+        let own = age(&snapshot.resource);
+        let older = instances.all().into_iter().filter(|other| age(other) < own);
+        (older.count() >= most).then(|| Problem {
+            reason: "TooManyInstances",
+            field: "metadata".into(),
+            cure: format!("this operator has {most} instances, its --max-instances; delete one, raise that, or give some namespaces an operator of their own"),
+        })
     }
 
     async fn apply_all(

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::apply::{classify, rejected};
 use super::{Failure, Upkeep};
-use crate::controller::events::Notice;
+use crate::controller::notice::Notice;
 use crate::controller::snapshot::Snapshot;
 use crate::controller::storage::{self, Place};
 use crate::controller::{Stored, pods};

@@ -1,11 +1,14 @@
-//! Measures how long writes stop in a failover, beside the floor, Sentinel and the Go operator.
+//! The benchmarks. Failovers are measured beside the floor, Sentinel and the Go operator.
 //!
 //! `bench [WORD...]` runs the rows whose names hold one of the words. `RUNS` sets the runs per row.
 
+mod fleet;
 mod live;
 mod others;
 mod ours;
+mod overhead;
 mod planned;
+mod process;
 mod report;
 mod startup;
 
@@ -62,8 +65,6 @@ async fn main() -> Result<()> {
     let words: Vec<_> = std::env::args().skip(1).collect();
     let count =
         std::env::var("RUNS").map_or(Ok(10), |count| count.parse().map(NonZeroUsize::get))?;
-    let go_operator = upstream::program();
-    let operator = Operator::installed().await?;
     println!("The server is {}.", server_in_use()?);
     let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
     if is_wanted("Start-up") {
@@ -73,17 +74,34 @@ async fn main() -> Result<()> {
         println!("\n{}", live::table(count).await?);
     }
     // The stand-in can neither fill itself nor hold that much.
-    for name in ["Handovers", "Cold start"].into_iter().filter(|name| is_wanted(name)) {
-        match name {
-            _ if !runs_real_server()? => {
-                println!("SKIPPED {name}: it needs the real server (DRAGONFLY_BIN)")
-            }
-            "Handovers" => println!("\n{}", planned::handovers(10 * count).await?),
-            _ => println!("\n{}", planned::cold_starts(count.div_ceil(2)).await?),
-        }
+    let amounts = |title| {
+        let is_named = |(data, _): &planned::Amount| is_wanted(&format!("{title}, {data}"));
+        planned::AMOUNTS.into_iter().filter(is_named).collect::<Vec<_>>()
+    };
+    let (handovers, cold_starts) = (amounts("Handovers"), amounts("Cold start"));
+    if !runs_real_server()? && handovers.len() + cold_starts.len() > 0 {
+        println!("SKIPPED handovers and cold starts: they need the real server (DRAGONFLY_BIN)");
+    } else {
+        print!("{}", planned::handovers(&handovers, count).await?);
+        print!("{}", planned::cold_starts(&cold_starts, count.div_ceil(2)).await?);
     }
+    if is_wanted("Probes") {
+        println!("\n{}", overhead::table().await?);
+    }
+    let cases: Vec<_> = CASES.into_iter().filter(|(name, _)| is_wanted(name)).collect();
+    if !cases.is_empty() {
+        failovers(&cases, count).await?;
+    }
+    if is_wanted("Fleet") {
+        println!("\n{}", fleet::table(count).await?);
+    }
+    Ok(())
+}
+
+async fn failovers(cases: &[(&'static str, Case)], count: usize) -> Result<()> {
+    let (go_operator, operator) = (upstream::program(), Operator::installed().await?);
     let mut rows = Vec::new();
-    for (name, case) in CASES.into_iter().filter(|(name, _)| is_wanted(name)) {
+    for &(name, case) in cases {
         let namespace = Namespace::create("bench").await?;
         let runs = match (case, &go_operator) {
             (Case::Floor, _) => others::floor(&namespace, count).await?,
@@ -108,7 +126,7 @@ async fn main() -> Result<()> {
     }
     println!("\n{}", report::table(&rows));
     // Only a whole run on the real server is fit for the docs.
-    let chart = if words.is_empty() && runs_real_server()? {
+    let chart = if cases.len() == CASES.len() && runs_real_server()? {
         "docs/failover.svg"
     } else {
         "target/failover.svg"

@@ -14,6 +14,9 @@ use tokio::time::{Instant, sleep};
 use crate::CALM;
 use crate::report::median_and_worst;
 
+/// A name, and the number of values.
+pub type Amount = (&'static str, usize);
+pub const AMOUNTS: [Amount; 3] = [("none", 0), ("100 MB", 100_000), ("1 GB", 1_000_000)];
 /// Long enough for a server that is busy with a full sync.
 const PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_SYNC: Duration = Duration::from_secs(600);
@@ -80,14 +83,16 @@ async fn hand_over(instance: &Instance, kind: &str, turn: usize) -> Result<()> {
     instance.await_successor(&old).await.map(drop)
 }
 
-/// `turns` handovers with no data, and a tenth as many with each amount of it.
-pub async fn handovers(turns: usize) -> Result<String> {
-    let mut table = String::from(
-        "| Handover | Data | Runs | Without writes, median | Worst | Writes | Lost, on any pod |\n|---|--:|--:|--:|--:|--:|--:|\n",
-    );
-    for (data, values, turns) in
-        [("none", 0, turns), ("100 MB", 100_000, turns / 10), ("1 GB", 1_000_000, turns / 10)]
-    {
+fn titled(head: &str, rows: String) -> String {
+    if rows.is_empty() { rows } else { format!("\n{head}\n{rows}") }
+}
+
+/// `count` handovers with each amount of data, and ten times as many with none.
+pub async fn handovers(amounts: &[Amount], count: usize) -> Result<String> {
+    let head = "| Handover | Data | Runs | Without writes, median | Worst | Writes | Lost, on any pod |\n|---|--:|--:|--:|--:|--:|--:|";
+    let mut table = String::new();
+    for &(data, values) in amounts {
+        let turns = if values == 0 { 10 * count } else { count };
         let namespace = Namespace::create("bench").await?;
         let instance = filled(&namespace, "cache", values, json!({})).await?;
         let mut rows = BTreeMap::<_, (Vec<f64>, usize, usize)>::new();
@@ -134,7 +139,7 @@ pub async fn handovers(turns: usize) -> Result<String> {
         namespace.kubectl("delete dragonfly cache --cascade=foreground").await?;
         namespace.remove().await?;
     }
-    Ok(table)
+    Ok(titled(head, table))
 }
 
 /// A fenced master goes on journalling expiries, which is what makes a sibling diverge.
@@ -158,11 +163,10 @@ async fn expire_keys(instance: &Instance) {
     }
 }
 
-pub async fn cold_starts(count: usize) -> Result<String> {
-    let mut table = String::from(
-        "| Cold start, 3 pods | Runs | From the last load's end to the endpoint, median | Worst |\n|---|--:|--:|--:|\n",
-    );
-    for (data, values) in [("100 MB", 100_000), ("1 GB", 1_000_000)] {
+pub async fn cold_starts(amounts: &[Amount], count: usize) -> Result<String> {
+    let head = "| Cold start, 3 pods | Runs | From the last load's end to the endpoint, median | Worst |\n|---|--:|--:|--:|";
+    let mut table = String::new();
+    for &(data, values) in amounts.iter().filter(|(_, values)| *values > 0) {
         let namespace = Namespace::create("bench").await?;
         let instance = filled(
             &namespace,
@@ -213,5 +217,5 @@ pub async fn cold_starts(count: usize) -> Result<String> {
         table += &row;
         namespace.remove().await?;
     }
-    Ok(table)
+    Ok(titled(head, table))
 }
