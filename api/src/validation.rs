@@ -268,6 +268,7 @@ mod tests {
         for (field, spec) in [
             ("spec.failover.hungTimeout", json!({"failover": {"hungTimeout": "15"}})),
             ("spec.replicas", json!({"replicas": -1})),
+            ("spec.replicas", json!({"replicas": 65})),
             ("spec.imagePullPolicy", json!({"imagePullPolicy": "always"})),
             ("spec.memcachedPort", json!({"memcachedPort": 9999})),
             ("spec.labels", json!({"labels": {"role": "cache"}})),

@@ -49,7 +49,7 @@ podSecurityContext:
 
 manager:
   image:
-    # No registry has this image: build the Dockerfile, push it, and name it here.
+    # Where you have pushed it. A packaged chart names the image that it was released with.
     repository: dragonfly-operator
     # Empty means the chart's appVersion.
     tag: ""
@@ -92,6 +92,7 @@ service:
   metricsPort: 8080
   annotations: {}
 
+# These three need the Prometheus operator's CRDs. This one scrapes the operator.
 serviceMonitor:
   enabled: false
   interval: 30s
@@ -100,3 +101,37 @@ serviceMonitor:
   labels: {}
   relabelings: []
   metricRelabelings: []
+
+# Scrapes every server's admin port. Admit Prometheus in instanceNetworkPolicy.scrapers.
+podMonitor:
+  enabled: false
+  interval: 30s
+  timeout: 10s
+  labels: {}
+  relabelings: []
+  metricRelabelings: []
+
+# The alerts. They need the operator's metrics.
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Where people on call can read docs/runbook.md.
+  runbookUrl: docs/runbook.md
+  # A little over the longest snapshot schedule that you use.
+  snapshotMaxAgeSeconds: 93600
+  # The names of alerts to leave out.
+  disabled: []
+
+# A ConfigMap for Grafana's sidecar, which looks for this label, and for its folder in this annotation.
+grafanaDashboard:
+  enabled: false
+  folder: database
+  labels:
+    name: grafana_dashboard
+  annotations:
+    name: grafana_folder
+  # A GrafanaDashboard as well. With no matchLabels, it selects dashboards=grafana.
+  grafanaOperator:
+    enabled: false
+    allowCrossNamespaceImport: true
+    matchLabels: {}

@@ -14,7 +14,7 @@ use tracing::{info, warn};
 use crate::request::{self, within};
 
 /// The Go operator's, so that the two never act at once.
-const NAME: &str = "31079dea.dragonflydb.io";
+pub const NAME: &str = "31079dea.dragonflydb.io";
 const DURATION: Duration = Duration::from_secs(5);
 /// A leader stops this long after it sent its last good renewal, well before another may start.
 const TENURE: Duration = Duration::from_secs(4);

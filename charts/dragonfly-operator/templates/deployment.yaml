@@ -2,9 +2,6 @@
 {{- if (.Values.rbacProxy).enabled }}
 {{- fail "rbacProxy.enabled: this chart has no metrics proxy, and serves metrics as plain HTTP; set it to false, and restrict port 8080 with a NetworkPolicy" }}
 {{- end }}
-{{- if (.Values.grafanaDashboard).enabled }}
-{{- fail "grafanaDashboard.enabled: this chart has no dashboard; set it to false" }}
-{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -14,13 +14,13 @@ mod instance;
 mod lookup;
 mod notice;
 mod peers;
-mod pods;
+pub mod pods;
 mod revision;
 mod saves;
 mod secrets;
 mod snapshot;
 mod status;
-mod storage;
+pub mod storage;
 mod stored;
 mod upkeep;
 mod users;
@@ -42,7 +42,7 @@ use crate::metrics::Metrics;
 use crate::objects::{Kind, platform};
 use cache::{Cache, Watches};
 use instance::Running;
-use stored::Stored;
+pub use stored::Stored;
 
 /// The routine checks of an instance keep their pace up to this many instances, and slow down from
 /// there so that their sum stays the same.

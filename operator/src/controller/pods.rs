@@ -80,7 +80,7 @@ pub(super) fn is_terminating(pod: &Pod) -> bool {
 }
 
 /// A pod that has ended keeps its address in its status, but another pod may have it by now.
-pub(super) fn ip(pod: &Pod) -> Option<IpAddr> {
+pub fn ip(pod: &Pod) -> Option<IpAddr> {
     let status = pod
         .status
         .as_ref()
@@ -88,7 +88,7 @@ pub(super) fn ip(pod: &Pod) -> Option<IpAddr> {
     status.pod_ip.as_ref()?.parse().ok()
 }
 
-pub(super) fn protection(pod: &Pod) -> Protection {
+pub fn protection(pod: &Pod) -> Protection {
     let variable =
         |name| container(pod)?.env.as_ref()?.iter().rfind(|variable| variable.name == name);
     let Some(needs) = variable(NEEDS_VARIABLE) else { return Protection::default() };
@@ -109,7 +109,7 @@ fn server_status(pod: &Pod) -> Option<&ContainerStatus> {
 }
 
 /// Whether kubelet has seen the server's process end, and has not started another.
-pub(super) fn has_ended(pod: &Pod) -> bool {
+pub fn has_ended(pod: &Pod) -> bool {
     let state = server_status(pod).and_then(|status| status.state.as_ref());
     state.is_some_and(|state| {
         state.terminated.is_some()
@@ -120,7 +120,7 @@ pub(super) fn has_ended(pod: &Pod) -> bool {
     })
 }
 
-fn has_condition(pod: &Pod, type_: &str) -> bool {
+pub fn has_condition(pod: &Pod, type_: &str) -> bool {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
     conditions.any(|condition| condition.type_ == type_ && condition.status == "True")
 }
@@ -129,7 +129,7 @@ pub(super) fn container(pod: &Pod) -> Option<&Container> {
     pod.spec.as_ref()?.containers.iter().find(|container| container.name == CONTAINER)
 }
 
-pub(super) fn flags(pod: &Pod) -> Flags {
+pub fn flags(pod: &Pod) -> Flags {
     let server = container(pod);
     let words: Vec<_> = server
         .iter()
@@ -208,7 +208,7 @@ fn is_restoring(pod: &Pod) -> bool {
     })
 }
 
-pub(super) fn node(pod: &Pod) -> Option<&str> {
+pub fn node(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref()
 }
 
@@ -248,7 +248,7 @@ pub(super) fn member(pod: &Pod, ordinal: u32, report: Report, snapshot: &Snapsho
 }
 
 /// Kubernetes' word for why the pod does not run, such as `ImagePullBackOff`.
-pub(super) fn trouble(pod: &Pod) -> Option<String> {
+pub fn trouble(pod: &Pod) -> Option<String> {
     let threads = last_words(pod)
         .and_then(|log| log.split_once(" threads, so ")?.0.rsplit(' ').next()?.parse::<u32>().ok());
     if let Some(threads) = threads {

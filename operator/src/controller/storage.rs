@@ -15,13 +15,13 @@ const WORKING_DIR: &str = "/data";
 
 /// A place that outlives the pod.
 #[derive(Debug, PartialEq)]
-pub(super) enum Place {
+pub enum Place {
     OwnClaim,
     SharedClaim(String),
     Bucket(String),
 }
 
-pub(super) fn place(pod: &Pod) -> Option<Place> {
+pub fn place(pod: &Pod) -> Option<Place> {
     let flags = pods::flags(pod);
     if let Some(url) = flags.value("dir").filter(|dir| dir.contains("://")) {
         return Some(Place::Bucket(url.trim_end_matches('/').into()));

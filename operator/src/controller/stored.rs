@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = Dragonfly)]
-pub(super) struct Stored {
+pub struct Stored {
     pub metadata: ObjectMeta,
     #[serde(default = "no_spec", deserialize_with = "spec")]
     pub spec: Result<DragonflySpec, Problem>,

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::pod::CONTAINER;
 
-const ADMIN: &str = include_str!("scripts/admin.sh");
+/// Defines `ask`, which sends commands to the pod's own admin port.
+pub const ADMIN: &str = include_str!("scripts/admin.sh");
 const HOLD: &str = include_str!("scripts/snapshot-hold.sh");
 const CLIENT_CA: &str = include_str!("scripts/client-ca.sh");
 const DOOR: &str = include_str!("scripts/door.sh");

@@ -22,14 +22,14 @@ impl fmt::Display for Version {
     }
 }
 
-pub(super) struct Info<'a>(Vec<(&'a str, &'a str)>);
+pub struct Info<'a>(Vec<(&'a str, &'a str)>);
 
 impl<'a> Info<'a> {
-    pub(super) fn parse(text: &'a str) -> Self {
+    pub fn parse(text: &'a str) -> Self {
         Self(text.lines().filter_map(|line| line.trim_end().split_once(':')).collect())
     }
 
-    pub(super) fn get(&self, field: &str) -> Option<&'a str> {
+    pub fn get(&self, field: &str) -> Option<&'a str> {
         self.0.iter().find(|(name, _)| *name == field).map(|(_, value)| *value)
     }
 
@@ -48,7 +48,7 @@ impl<'a> Info<'a> {
         self.get("redis_mode") == Some("cluster")
     }
 
-    pub(super) fn role(&self) -> Result<Role, Error> {
+    pub fn role(&self) -> Result<Role, Error> {
         match self.require("role")? {
             "master" => {
                 let online = self.numbered("slave").filter(|replica| {
@@ -66,8 +66,14 @@ impl<'a> Info<'a> {
         }
     }
 
-    pub(super) fn is_loading(&self) -> Result<bool, Error> {
+    pub fn is_loading(&self) -> Result<bool, Error> {
         Ok(self.require("loading")? != "0" || self.get("master_sync_in_progress") == Some("1"))
+    }
+
+    /// How many journal records each of a master's replicas is behind.
+    pub fn lags(&self) -> Vec<(IpAddr, u64)> {
+        let lag = |replica| address(part(replica, "ip")?).zip(part(replica, "lag")?.parse().ok());
+        self.numbered("slave").filter_map(lag).collect()
     }
 
     pub(super) fn replica_offset(&self) -> Result<Option<u64>, Error> {
@@ -76,7 +82,7 @@ impl<'a> Info<'a> {
     }
 
     /// The sum over all databases of `keys` or `expires`.
-    pub(super) fn count(&self, what: &'static str) -> Result<u64, Error> {
+    pub fn count(&self, what: &'static str) -> Result<u64, Error> {
         let counts = self.numbered("db").map(|db| part(db, what)?.parse::<u64>().ok());
         counts.sum::<Option<u64>>().ok_or(Error::Unreadable(what))
     }

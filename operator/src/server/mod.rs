@@ -13,7 +13,7 @@ pub mod tls;
 pub use endpoint::{Endpoint, Keyring, Protection};
 pub use error::Error;
 pub use heartbeat::{Contact, Heartbeat, MASTER_BEAT, REPLICA_BEAT};
-pub use info::{ENDS_ON_FAILED_LOAD, OLDEST_VERSION, Version};
+pub use info::{ENDS_ON_FAILED_LOAD, Info, OLDEST_VERSION, Version};
 pub use saving::Saves;
 pub use session::{Door, Login, Reading, Session};
 

@@ -287,6 +287,18 @@ impl Namespace {
         self.await_value(kind, name, "/metadata/name", Value::Null).await
     }
 
+    /// Prints what helps to understand a failure.
+    pub async fn explain(&self) {
+        let logs = "logs --namespace=dragonfly-system --selector=control-plane --tail=-1";
+        for line in ["get dragonflies,pods -o wide", "get dragonflies -o jsonpath={..status}", logs]
+        {
+            let output = self.kubectl(line).await.unwrap_or_else(|error| error.to_string());
+            let relevant =
+                |row: &&str| line != logs || row.contains(&self.name) || !row.contains("instance{");
+            output.lines().filter(relevant).for_each(|row| println!("{row}"));
+        }
+    }
+
     /// The operator's requests to change something here, from the API server's audit log.
     pub fn operator_writes(&self) -> Result<Vec<String>> {
         let log = std::fs::read_to_string(lab_state("control/log/audit.log")?)?;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use dragonfly_api::DragonflyStatus;
@@ -326,6 +327,17 @@ impl Instance {
             Ok(master)
         })
         .await
+    }
+
+    /// For what can outlast the deadline of a test.
+    pub async fn whole_within(&self, deadline: Duration) -> Result<String> {
+        let began = Instant::now();
+        loop {
+            match self.whole().await {
+                Err(_) if began.elapsed() < deadline => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Writes numbered keys through the Service, and waits until every pod has them.

@@ -84,10 +84,14 @@ impl Load {
         .await
     }
 
+    pub fn tally(&self) -> Tally {
+        self.tally.lock().unwrap().clone()
+    }
+
     /// Ends after some more writes, so that a gap that is open now is counted.
     pub async fn finish(self) -> Result<Tally> {
         self.await_writes(100).await?;
-        Ok(self.tally.lock().unwrap().clone())
+        Ok(self.tally())
     }
 }
 

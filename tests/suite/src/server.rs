@@ -65,20 +65,22 @@ impl Connection {
         Ok(redis::cmd("MSET").arg(pairs).query_async(&mut self.0.clone()).await?)
     }
 
-    /// How many of the numbered keys are missing or wrong.
-    pub async fn missing(&self, numbers: &[u64]) -> Result<usize> {
-        let mut missing = 0;
+    /// Those of the numbered keys that are missing or wrong.
+    pub async fn absent(&self, numbers: &[u64]) -> Result<Vec<u64>> {
+        let mut absent = Vec::new();
         for numbers in numbers.chunks(1000) {
             let keys: Vec<_> = numbers.iter().map(|number| format!("key:{number}")).collect();
             let values: Vec<Option<u64>> =
                 redis::cmd("MGET").arg(keys).query_async(&mut self.0.clone()).await?;
-            missing += numbers
-                .iter()
-                .zip(values)
-                .filter(|(number, value)| *value != Some(**number))
-                .count();
+            let wrong =
+                numbers.iter().zip(values).filter(|(number, value)| *value != Some(**number));
+            absent.extend(wrong.map(|(number, _)| number));
         }
-        Ok(missing)
+        Ok(absent)
+    }
+
+    pub async fn missing(&self, numbers: &[u64]) -> Result<usize> {
+        Ok(self.absent(numbers).await?.len())
     }
 
     pub async fn check_keys(&self, numbers: impl Iterator<Item = u64>) -> Result<()> {

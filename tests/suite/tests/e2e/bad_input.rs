@@ -13,6 +13,7 @@ fn refusable() -> Vec<(Value, &'static str)> {
     let cron = |cron| (json!({"snapshot": {"dir": "/d", "cron": cron}}), "five cron fields");
     vec![
         (json!({"replicas": -1}), "spec.replicas"),
+        (json!({"replicas": 65}), "spec.replicas"),
         (
             json!({"snapshot": {"persistentVolumeClaimSpec": claim(), "existingPersistentVolumeClaimName": "c"}}),
             "not both",

@@ -10,12 +10,15 @@ mod examples;
 mod failover;
 mod features;
 mod handovers;
+mod limits;
+mod monitoring;
 mod neighbours;
 mod objects;
 mod operator;
 mod partitions;
 mod passwords;
 mod platforms;
+mod plugin;
 mod restore;
 mod rollouts;
 mod scaling;
@@ -77,24 +80,13 @@ async fn in_namespace(
     let (began, namespace) = (Instant::now(), Namespace::create(name).await?);
     let outcome = AssertUnwindSafe(test(&namespace)).catch_unwind().await;
     if !matches!(outcome, Ok(Ok(()))) {
-        explain(&namespace).await;
+        namespace.explain().await;
     }
     put_back().await?;
     namespace.remove().await?;
     // The runner's own times include the wait for a turn.
     announce(format!("{} took {:.0?}", namespace.name, began.elapsed()));
     outcome.unwrap_or_else(|panic| resume_unwind(panic))
-}
-
-async fn explain(namespace: &Namespace) {
-    let logs = "logs --namespace=dragonfly-system --selector=control-plane --tail=-1";
-    for line in ["get dragonflies,pods -o wide", "get dragonflies -o jsonpath={..status}", logs] {
-        let output = namespace.kubectl(line).await.unwrap_or_else(|error| error.to_string());
-        let relevant = |row: &&str| {
-            line != logs || row.contains(&namespace.name) || !row.contains("instance{")
-        };
-        output.lines().filter(relevant).for_each(|row| println!("{row}"));
-    }
 }
 
 /// Says so aloud when a test cannot run on this server.

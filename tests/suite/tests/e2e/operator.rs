@@ -128,7 +128,7 @@ async fn the_chart_refuses_values_that_it_would_ignore() -> Result<()> {
         ("replicas=2", "replicas"),
         ("manager.image.pullPolicy=always", "pullPolicy"),
         ("rbacProxy.enabled=true", "set it to false"),
-        ("grafanaDashboard.enabled=true", "set it to false"),
+        ("prometheusRule.enabled=true,prometheusRule.disabled={Typo}", "name one of"),
     ] {
         let refusal = render(values).await.unwrap_err().to_string();
         assert!(refusal.contains(words), "{refusal}");

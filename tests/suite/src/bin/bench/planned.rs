@@ -34,17 +34,6 @@ const KINDS: [&str; 10] = [
     "Switchover",
 ];
 
-/// Two replicas that copy 1 GB on two cores can outlast the deadline of a test.
-async fn whole(instance: &Instance) -> Result<String> {
-    let began = Instant::now();
-    loop {
-        match instance.whole().await {
-            Err(_) if began.elapsed() < LONGEST_SYNC => {}
-            outcome => return outcome,
-        }
-    }
-}
-
 /// Three pods that hold this many values of 1,000 random bytes.
 async fn filled(
     namespace: &Namespace,
@@ -54,12 +43,12 @@ async fn filled(
 ) -> Result<Instance> {
     spec["args"] = json!(["--proactor_threads=1", "--maxmemory=2gb", "--dbfilename=dump"]);
     let instance = Instance::create(namespace, name, spec).await?;
-    let master = instance.admin(&whole(&instance).await?).await?;
+    let master = instance.admin(&instance.whole_within(LONGEST_SYNC).await?).await?;
     for batch in 0..values / 20_000 {
         master.run(&format!("DEBUG POPULATE 20000 fill{batch} 1000 RAND")).await?;
     }
     instance.edit(json!({"replicas": 3})).await?;
-    whole(&instance).await.map(|_| instance)
+    instance.whole_within(LONGEST_SYNC).await.map(|_| instance)
 }
 
 async fn hand_over(instance: &Instance, kind: &str, turn: usize) -> Result<()> {
@@ -102,13 +91,13 @@ pub async fn handovers(amounts: &[Amount], count: usize) -> Result<String> {
                 namespace
                     .await_value("Dragonfly", "cache", "/status/master", json!("cache-2"))
                     .await?;
-                whole(&instance).await?;
+                instance.whole_within(LONGEST_SYNC).await?;
             }
             let load = Load::start(Target::Address(instance.cluster_ip().await?), PATIENCE).await?;
             let measured = async {
                 sleep(CALM).await;
                 hand_over(&instance, kind, turn).await?;
-                whole(&instance).await
+                instance.whole_within(LONGEST_SYNC).await
             };
             tokio::select! { whole = measured => drop(whole?), () = expire_keys(&instance) => {} }
             let tally = load.finish().await?;
@@ -126,7 +115,7 @@ pub async fn handovers(amounts: &[Amount], count: usize) -> Result<String> {
             row.0.push(tally.longest_gap.as_secs_f64());
             (row.1, row.2) = (row.1 + tally.acknowledged.len(), row.2 + lost);
             instance.edit(json!({"replicas": 3})).await?;
-            whole(&instance).await?;
+            instance.whole_within(LONGEST_SYNC).await?;
         }
         for (kind, (gaps, writes, lost)) in rows {
             let (runs, (median, worst)) = (gaps.len(), median_and_worst(gaps));
@@ -206,7 +195,11 @@ pub async fn cold_starts(amounts: &[Amount], count: usize) -> Result<String> {
             let (loaded_at, routed_at) = tokio::try_join!(all_loaded, routed)?;
             times.push((routed_at - loaded_at).as_secs_f64());
             ensure!(
-                instance.admin(&whole(&instance).await?).await?.ask::<usize>("DBSIZE").await?
+                instance
+                    .admin(&instance.whole_within(LONGEST_SYNC).await?)
+                    .await?
+                    .ask::<usize>("DBSIZE")
+                    .await?
                     == values,
                 "keys are missing"
             );

@@ -61,7 +61,9 @@ async fn create_all(objects: impl Iterator<Item = (&Namespace, Value)>) -> Resul
 }
 
 async fn prepare() -> Result<Nodes> {
-    Operator::installed().await?.stop().await?;
+    let installed = Operator::installed().await?;
+    installed.0.kubectl("delete dragonflies,statefulsets --all --all-namespaces").await?;
+    installed.stop().await?;
     for program in ["kube-controller-manager", "kube-scheduler", "kube-proxy", "coredns"] {
         lab(&format!("daemon-stop control {program}")).await?;
     }

@@ -1,0 +1,47 @@
+{{- with .Values.serviceMonitor }}
+{{- if .enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: {{ include "operator.fullname" $ }}
+  namespace: {{ include "operator.namespace" $ }}
+  labels: {{- include "operator.labels" (list $ .labels) | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "operator.selector" $ | nindent 6 }}
+  endpoints:
+    - port: metrics
+      path: {{ quote .path }}
+      interval: {{ quote .interval }}
+      scrapeTimeout: {{ quote .timeout }}
+      # The metrics name their instance's namespace, not the operator's.
+      honorLabels: true
+      relabelings: {{- toYaml .relabelings | nindent 8 }}
+      metricRelabelings: {{- toYaml .metricRelabelings | nindent 8 }}
+{{- end }}
+{{- end }}
+{{- with .Values.podMonitor }}
+{{- if .enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ include "operator.fullname" $ | trunc 55 | trimSuffix "-" }}-servers
+  namespace: {{ include "operator.namespace" $ }}
+  labels: {{- include "operator.labels" (list $ .labels) | nindent 4 }}
+spec:
+  namespaceSelector: {{ ternary (dict "any" true) (dict "matchNames" $.Values.watchNamespaces) (empty $.Values.watchNamespaces) | toJson }}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: dragonfly
+      app.kubernetes.io/part-of: dragonfly
+  podMetricsEndpoints:
+    - port: admin
+      interval: {{ quote .interval }}
+      scrapeTimeout: {{ quote .timeout }}
+      # The label that the operator's metrics name an instance by.
+      relabelings: {{- prepend .relabelings (dict "sourceLabels" (list "__meta_kubernetes_pod_label_app") "targetLabel" "name") | toYaml | nindent 8 }}
+      metricRelabelings: {{- toYaml .metricRelabelings | nindent 8 }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,87 @@
+//! An instance and its pods, as Kubernetes stores them.
+
+use anyhow::{Result, ensure};
+use dragonfly_api::{DragonflySpec, condition, keys};
+use dragonfly_operator::controller::Stored;
+use k8s_openapi::api::core::v1::{Event, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+
+use crate::kubectl::Kubectl;
+
+pub const KIND: &str = "dragonflies.dragonflydb.io";
+
+pub struct Instance {
+    pub name: String,
+    pub resource: Stored,
+    /// By ordinal.
+    pub pods: Vec<Pod>,
+}
+
+impl Instance {
+    pub async fn named(kubectl: &Kubectl, name: &str) -> Result<Self> {
+        let resource = kubectl.get(&[&format!("{KIND}/{name}")]).await?;
+        Ok(Self::new(resource, &pods(kubectl, &format!("{}={name}", keys::APP)).await?))
+    }
+
+    /// With no name, every instance of the namespace.
+    pub async fn chosen(kubectl: &Kubectl, name: Option<&str>) -> Result<Vec<Self>> {
+        if let Some(name) = name {
+            return Ok(vec![Self::named(kubectl, name).await?]);
+        }
+        let resources: Vec<Stored> = kubectl.list(&[KIND]).await?;
+        ensure!(!resources.is_empty(), "this namespace has no Dragonfly; name another with -n");
+        let pods = pods(kubectl, keys::APP).await?;
+        Ok(resources.into_iter().map(|resource| Self::new(resource, &pods)).collect())
+    }
+
+    pub fn new(resource: Stored, candidates: &[Pod]) -> Self {
+        let name = resource.name_any();
+        let ordinal =
+            |pod: &Pod| pod.name_any().strip_prefix(&format!("{name}-"))?.parse::<u32>().ok();
+        let is_own =
+            |pod: &&Pod| pod.labels().get(keys::APP) == Some(&name) && ordinal(pod).is_some();
+        let mut pods: Vec<_> = candidates.iter().filter(is_own).cloned().collect();
+        pods.sort_by_key(ordinal);
+        Self { name, resource, pods }
+    }
+
+    pub fn namespace(&self) -> String {
+        self.resource.namespace().unwrap_or_default()
+    }
+
+    pub fn spec(&self) -> Option<&DragonflySpec> {
+        self.resource.spec.as_ref().ok()
+    }
+
+    pub fn service_name(&self) -> &str {
+        self.spec().map_or(&self.name, |spec| spec.service_name(&self.name))
+    }
+
+    pub fn condition(&self, type_: &str) -> Option<&Condition> {
+        self.resource.status.condition(type_)
+    }
+
+    pub fn holds(&self, type_: &str) -> bool {
+        self.condition(type_).is_some_and(|condition| condition.status == "True")
+    }
+
+    /// Whether this operator has written its status. The Go operator writes no conditions.
+    pub fn is_managed(&self) -> bool {
+        self.condition(condition::READY).is_some()
+    }
+
+    /// The warnings about an object, oldest first.
+    pub async fn warnings(kubectl: &Kubectl, kind: &str, name: &str) -> Result<Vec<Event>> {
+        let fields = format!(
+            "--field-selector=type=Warning,involvedObject.kind={kind},involvedObject.name={name}"
+        );
+        let mut events: Vec<Event> = kubectl.list(&["events", &fields]).await?;
+        events.sort_by_key(|event| event.creation_timestamp());
+        Ok(events)
+    }
+}
+
+async fn pods(kubectl: &Kubectl, app: &str) -> Result<Vec<Pod>> {
+    kubectl.list(&["pods", &format!("--selector={}=dragonfly,{app}", keys::NAME)]).await
+}

@@ -1,0 +1,72 @@
+//! What each server says of itself. It is asked from inside its pod, which has the credentials.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use dragonfly_operator::controller::pods;
+use dragonfly_operator::election::Role;
+use dragonfly_operator::objects::hooks::ADMIN;
+use dragonfly_operator::objects::pod::CONTAINER;
+use dragonfly_operator::server::Info;
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use crate::kubectl::Kubectl;
+
+/// For a pod on a dead node, `kubectl exec` would hang for much longer.
+const DEADLINE: Duration = Duration::from_secs(10);
+const AT_ONCE: usize = 8;
+const QUESTION: &str = r#"ask "$(printf 'INFO persistence\r\nINFO replication\r\nINFO keyspace\r\nINFO memory\r\nCONFIG GET maxclients')""#;
+
+#[derive(Clone, Default)]
+pub struct Reading {
+    pub is_master: bool,
+    /// A replica has its link to the master.
+    pub is_linked: bool,
+    pub is_loading: bool,
+    pub is_open: bool,
+    pub keys: u64,
+    pub memory: Option<u64>,
+    pub max_memory: Option<u64>,
+    /// How many journal records each of a master's replicas is behind.
+    pub lags: Vec<(IpAddr, u64)>,
+}
+
+impl Reading {
+    fn parse(text: &str) -> Option<Self> {
+        let info = Info::parse(text);
+        let (role, number) = (info.role().ok()?, |field| info.get(field)?.parse().ok());
+        Some(Self {
+            is_master: matches!(role, Role::Master { .. }),
+            is_linked: matches!(role, Role::Replica { linked: true, .. }),
+            is_loading: info.is_loading().ok()?,
+            is_open: !text.contains("maxclients\r\n$1\r\n0\r"),
+            keys: info.count("keys").ok()?,
+            memory: number("used_memory"),
+            max_memory: number("maxmemory").filter(|bytes| *bytes > 0),
+            lags: info.lags(),
+        })
+    }
+
+    /// In the pods' order, each with why it could not be asked.
+    pub async fn of_all(kubectl: &Kubectl, pods: &[Pod]) -> Vec<Result<Self, String>> {
+        futures::stream::iter(pods)
+            .map(|pod| Self::of(kubectl, pod))
+            .buffered(AT_ONCE)
+            .collect()
+            .await
+    }
+
+    async fn of(kubectl: &Kubectl, pod: &Pod) -> Result<Self, String> {
+        if pods::ip(pod).is_none() || pods::has_ended(pod) {
+            return Err("its server does not run".into());
+        }
+        let (name, script) = (pod.name_any(), format!("{ADMIN}{QUESTION}"));
+        let exec = ["exec", &name, "--container", CONTAINER, "--", "sh", "-c", &script];
+        let reply = tokio::time::timeout(DEADLINE, kubectl.run(&exec, b"")).await;
+        let reply =
+            reply.map_err(|_| "its node does not answer")?.map_err(|error| error.to_string())?;
+        Self::parse(&reply).ok_or("its server does not answer on port 9999".into())
+    }
+}

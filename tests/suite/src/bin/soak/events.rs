@@ -1,0 +1,171 @@
+//! What can happen to the instance. Each event ends its own fault.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use dragonfly_suite::cluster::{Operator, lab};
+use dragonfly_suite::instance::{Instance, signal};
+use fastrand::Rng;
+use serde_json::json;
+use tokio::time::sleep;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Event {
+    Switchover,
+    Rollout,
+    MasterDeleted,
+    MasterDrained,
+    Scaled,
+    ScaledToZero,
+    PasswordChanged,
+    StatusWiped,
+    LabelsSwapped,
+    OperatorKilledInHandover,
+    ReplicaKilled,
+    ApiServerOut,
+    MasterKilled,
+    MasterKilledWithOperator,
+    MasterKilledInHandover,
+    MasterFrozen,
+    NodePowerLoss,
+    NodeCut,
+}
+
+use Event::*;
+
+pub const EVENTS: [Event; 18] = [
+    Switchover,
+    Rollout,
+    MasterDeleted,
+    MasterDrained,
+    Scaled,
+    ScaledToZero,
+    PasswordChanged,
+    StatusWiped,
+    LabelsSwapped,
+    OperatorKilledInHandover,
+    ReplicaKilled,
+    ApiServerOut,
+    MasterKilled,
+    MasterKilledWithOperator,
+    MasterKilledInHandover,
+    MasterFrozen,
+    NodePowerLoss,
+    NodeCut,
+];
+
+impl Event {
+    /// Whether it may lose no write at all.
+    pub fn is_planned(self) -> bool {
+        self < MasterKilled
+    }
+}
+
+pub struct Stage {
+    pub cache: Instance,
+    pub operator: Operator,
+    pub password: u32,
+}
+
+impl Stage {
+    pub async fn check_user(&self) -> Result<()> {
+        self.cache.await_login("app", &self.password.to_string(), true).await?;
+        self.cache.await_login("app", &self.password.wrapping_sub(1).to_string(), false).await
+    }
+
+    async fn leaders_process(&self) -> Result<String> {
+        let leader = self.operator.leader().await?;
+        self.operator
+            .0
+            .process(leader["metadata"]["name"].as_str().context("no name")?, "manager")
+            .await
+    }
+
+    pub async fn play(&mut self, event: Event, random: &mut Rng) -> Result<()> {
+        let (cache, namespace) = (&self.cache, &self.cache.namespace);
+        let (master, replica) =
+            (cache.master().await?, random.choice(cache.replicas().await?).context("no replica")?);
+        let (process, node, nonce) =
+            (cache.process(&master).await?, cache.node(&master).await?, random.u32(..));
+        // Short faults are ridden out, and long ones failed over.
+        let a_while =
+            |seconds: u64| sleep(Duration::from_millis(u64::from(nonce) % (1000 * seconds)));
+        let a_moment = || sleep(Duration::from_millis(u64::from(nonce % 60)));
+        let switchover = async || cache.request("switchover", &format!("{replica}@{nonce}")).await;
+        match event {
+            Switchover => switchover().await?,
+            Rollout => {
+                let before = cache.uids().await?;
+                cache.request("restart", &nonce.to_string()).await?;
+                cache.await_replaced(&before).await?;
+            }
+            MasterDeleted => drop(namespace.kubectl(&format!("delete pod {master}")).await?),
+            MasterDrained => {
+                namespace
+                    .kubectl(&format!("drain node-{node} --pod-selector=app=cache --timeout=300s"))
+                    .await?;
+                namespace.kubectl(&format!("uncordon node-{node}")).await?;
+            }
+            Scaled => {
+                cache.edit(json!({"replicas": random.choice([1, 2, 4])})).await?;
+                cache.whole().await?;
+                cache.edit(json!({"replicas": 3})).await?;
+            }
+            ScaledToZero => {
+                cache.edit(json!({"replicas": 0})).await?;
+                namespace.await_value("Dragonfly", "cache", "/status/replicas", json!(0)).await?;
+                cache.edit(json!({"replicas": 3})).await?;
+            }
+            PasswordChanged => {
+                self.password += 1;
+                namespace.secret("app", json!({"password": self.password.to_string()})).await?;
+            }
+            StatusWiped => cache.overwrite_status(json!(null)).await?,
+            LabelsSwapped => {
+                namespace.kubectl(&format!("label --overwrite pod {replica} role=master")).await?;
+                namespace.kubectl(&format!("label --overwrite pod {master} role=replica")).await?;
+            }
+            ReplicaKilled => cache.signal(&replica, "KILL").await?,
+            ApiServerOut => {
+                lab("daemon-stop control kube-apiserver").await?;
+                a_while(15).await;
+            }
+            OperatorKilledInHandover | MasterKilledInHandover => {
+                let victim = if event == MasterKilledInHandover {
+                    process
+                } else {
+                    self.leaders_process().await?
+                };
+                switchover().await?;
+                a_moment().await;
+                signal(&victim, "KILL").await?;
+            }
+            MasterKilled => signal(&process, "KILL").await?,
+            MasterKilledWithOperator => {
+                signal(&self.leaders_process().await?, "KILL").await?;
+                signal(&process, "KILL").await?;
+            }
+            MasterFrozen => {
+                signal(&process, "STOP").await?;
+                a_while(25).await;
+                // The operator may have had it ended.
+                signal(&process, "CONT").await.ok();
+            }
+            NodePowerLoss | NodeCut => {
+                lab(&format!("node-{} {node}", if event == NodeCut { "cut" } else { "stop" }))
+                    .await?;
+                a_while(20).await;
+            }
+        }
+        if matches!(event, ApiServerOut | NodePowerLoss | NodeCut) {
+            lab("mend").await?;
+        }
+        if matches!(event, Switchover | OperatorKilledInHandover | MasterKilledInHandover) {
+            let request = json!(format!("{replica}@{nonce}"));
+            namespace
+                .await_value("Dragonfly", "cache", "/status/record/switchover/request", request)
+                .await?;
+        }
+        self.operator.leader().await.map(drop)
+    }
+}

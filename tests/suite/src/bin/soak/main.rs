@@ -1,0 +1,124 @@
+//! Random faults and planned changes on the cluster, under a write load, with the guarantees checked
+//! throughout.
+//!
+//! `soak [MINUTES [SEED]]`. The seed gives the order of the events, but not their timing.
+
+mod events;
+mod ledger;
+mod sentries;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use dragonfly_suite::cluster::{Namespace, Operator, server_in_use};
+use dragonfly_suite::instance::{Instance, claim};
+use dragonfly_suite::load::{Load, Target};
+use dragonfly_suite::{eventually, throughout};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use events::{EVENTS, Stage};
+use ledger::Ledger;
+
+/// Kubelet waits up to five minutes before it restarts a process that keeps ending.
+const RECOVERY: Duration = Duration::from_secs(400);
+const PATIENCE: Duration = Duration::from_secs(2);
+const QUIET: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+struct Row {
+    runs: usize,
+    longest_gap: Duration,
+    writes: usize,
+    lost: usize,
+}
+
+async fn stage() -> Result<Stage> {
+    let namespace = Namespace::create("soak").await?;
+    namespace.secret("app", json!({"password": "0"})).await?;
+    let user = json!({"instanceSelector": {}, "passwordFromSecret": {"name": "app", "key": "password"}, "rules": ["~*", "+@all"]});
+    namespace.apply(json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "DragonflyUser", "metadata": {"name": "app"}, "spec": user})).await?;
+    let spec = json!({"replicas": 3, "snapshot": {"persistentVolumeClaimSpec": claim(), "cron": "* * * * *"}});
+    let cache = Instance::with_keys(&namespace, spec).await?;
+    Ok(Stage { cache, operator: Operator::installed().await?, password: 0 })
+}
+
+async fn play(mut stage: Stage, length: Duration, seed: u64, proof: &AtomicU64) -> Result<()> {
+    let (began, mut random) = (Instant::now(), fastrand::Rng::with_seed(seed));
+    let (mut ledger, mut rows, mut deck) =
+        (Ledger::default(), BTreeMap::<_, Row>::new(), Vec::new());
+    while began.elapsed() < length {
+        // Like cards, so that even a short run has every kind.
+        if deck.is_empty() {
+            deck.extend(EVENTS);
+            random.shuffle(&mut deck);
+        }
+        let event = deck.pop().context("there are no events")?;
+        println!("{:>5}s {event:?}", began.elapsed().as_secs());
+        let load = Load::start(Target::Address(stage.cache.cluster_ip().await?), PATIENCE).await?;
+        // What every pod has by now must outlast any fault.
+        let replicated = load.tally().acknowledged;
+        stage.cache.await_keys(replicated.iter().copied()).await?;
+        sleep(Duration::from_millis(random.u64(..1500))).await;
+
+        stage.play(event, &mut random.fork()).await?;
+        stage.cache.whole_within(RECOVERY).await.context("Always routed is broken")?;
+        let recovered = load.tally().acknowledged.len();
+        let tally = load.finish().await?;
+        let at_risk = if event.is_planned() { 0..0 } else { replicated.len()..recovered };
+        let lost = ledger.settle(&stage.cache, &tally.acknowledged, at_risk).await?;
+        proof.store(*tally.acknowledged.last().context("nothing was written")?, Ordering::Relaxed);
+        stage.check_user().await.context("Every pod is broken")?;
+
+        let row = rows.entry(event).or_default();
+        (row.runs, row.writes, row.lost) =
+            (row.runs + 1, row.writes + tally.acknowledged.len(), row.lost + lost);
+        row.longest_gap = row.longest_gap.max(tally.longest_gap);
+    }
+    ledger.audit(&stage.cache, 1).await?;
+    check_quiet(&stage.cache).await.context("Quiet and true is broken")?;
+    println!(
+        "\n| Event | Runs | Longest time without writes | Writes | Lost |\n|---|--:|--:|--:|--:|"
+    );
+    for (event, Row { runs, longest_gap, writes, lost }) in rows {
+        println!("| {event:?} | {runs} | {:.2} s | {writes} | {lost} |", longest_gap.as_secs_f64());
+    }
+    stage.cache.namespace.remove().await
+}
+
+/// Each scheduled snapshot changes the status, so the quiet is sought between two.
+async fn check_quiet(cache: &Instance) -> Result<()> {
+    eventually("the operator writes nothing", async || {
+        let before = cache.namespace.operator_writes()?.len();
+        throughout(QUIET, async || {
+            let writes = cache.namespace.operator_writes()?;
+            ensure!(writes.len() == before, "it wrote {:?}", writes.last());
+            Ok(())
+        })
+        .await
+    })
+    .await
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let mut numbers = std::env::args()
+        .skip(1)
+        .map(|word| word.parse::<u64>().context("usage: soak [MINUTES [SEED]]"));
+    let minutes = numbers.next().unwrap_or(Ok(30))?;
+    let seed = numbers.next().unwrap_or(Ok(fastrand::u64(..1_000_000)))?;
+    println!("The server is {}, and the seed {seed}.", server_in_use()?);
+    let (stage, proof) = (stage().await?, AtomicU64::new(0));
+    let cache = stage.cache.clone();
+    let outcome = tokio::select! {
+        outcome = play(stage, Duration::from_secs(60 * minutes), seed, &proof) => outcome,
+        broken = sentries::one_endpoint(&cache) => broken.context("One writer is broken"),
+        broken = sentries::never_emptier(&cache, &proof) => broken.context("Never emptier is broken"),
+    };
+    if outcome.is_err() {
+        cache.namespace.explain().await;
+    }
+    outcome.with_context(|| format!("with the seed {seed}"))
+}
