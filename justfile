@@ -4,7 +4,8 @@ set shell := ["bash", "-euo", "pipefail", "-c"]
 set positional-arguments
 
 lab := "tests/lab/lab"
-bin := env("CARGO_TARGET_DIR", "target") / "debug"
+target := env("CARGO_TARGET_DIR", "target")
+bin := target / "debug"
 # A backtrace of the test runner would bury the error.
 export RUST_LIB_BACKTRACE := "0"
 # The cargo profile of the operator's image in the lab.
@@ -43,15 +44,36 @@ e2e *filter: build
 
 # Run the tests that need no cluster, the contract suite among them
 unit *filter: build
+    promtool test rules tests/monitoring/alerts.yaml
     cargo test --locked --workspace -- "$@"
 
-# Check formatting, Rust, shell and the chart
+# Check formatting, Rust, shell, the chart, the workflows and the crates' licences
 lint:
     cargo fmt --all --check
     cargo clippy --locked --workspace --all-targets --test e2e -- -D warnings
-    shellcheck --external-sources --source-path SCRIPTDIR dev .ci/run {{ lab }} tests/lab/{backups,images,*.sh}
-    shellcheck --shell sh operator/src/objects/scripts/*.sh
+    shellcheck --external-sources --source-path SCRIPTDIR dev .ci/run release/* {{ lab }} tests/lab/{backups,images,*.sh}
+    shellcheck --shell sh operator/src/objects/scripts/*.sh operator/src/bin/*/*.sh
     helm lint --strict --quiet --kube-version 1.34.0 charts/dragonfly-operator
+    actionlint .github/workflows/*.yaml
+    cargo-deny --locked --log-level error check bans licenses sources
+
+# Check the crates against the RustSec database
+advisories:
+    cargo-deny --locked check advisories
+
+# Play random faults and planned changes on a new cluster, and check the guarantees
+soak *minutes_and_seed:
+    trap '{{ lab }} down' EXIT; just up; {{ lab }} exec {{ bin }}/soak "$@"
+
+# Build the image, the chart, install.yaml and the plugin into dist/
+release *image_and_runbook_url:
+    release/build "$@"
+
+# Build a release, and run the example with each way of installing it. cargo takes the last commit
+try-release: build release
+    cargo install --locked --force --git "file://$PWD" --rev "$(git rev-parse HEAD)" --root {{ target }}/installed --target-dir {{ target }} dragonfly-operator
+    {{ lab }} down
+    trap '{{ lab }} down' EXIT; {{ lab }} up 3; tests/lab/images dev; {{ lab }} exec release/try "$(realpath {{ target }}/installed)"
 
 # Play seeded histories of faults against the election
 simulate histories="1000000" first_seed="0": build
@@ -61,7 +83,7 @@ simulate histories="1000000" first_seed="0": build
 guards *filter: build
     {{ bin }}/guards "$@"
 
-# Measure failovers on a new cluster, beside the floor and Sentinel, and draw the chart
+# Run the benchmarks, or those that match, on a new cluster
 bench *filter:
     trap '{{ lab }} down' EXIT; just --set profile release up; {{ lab }} exec {{ bin }}/bench "$@"
 

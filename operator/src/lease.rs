@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
-use crate::request::{self, within};
+use crate::request::{self, LEASE, within};
 
 /// The Go operator's, so that the two never act at once.
 pub const NAME: &str = "31079dea.dragonflydb.io";
@@ -20,7 +20,6 @@ const DURATION: Duration = Duration::from_secs(5);
 const TENURE: Duration = Duration::from_secs(4);
 const RENEW: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(500);
-const CALL: Duration = Duration::from_secs(2);
 
 /// Whether this process may act. It lapses by the clock, so a frozen process wakes up without it.
 #[derive(Clone)]
@@ -154,8 +153,8 @@ impl Lease {
 
         let (sent, params) = (Instant::now(), PostParams::default());
         let written = match exists {
-            true => within(CALL, self.api.replace(NAME, &params, &record)).await?,
-            false => within(CALL, self.api.create(&params, &record)).await?,
+            true => within(&LEASE, self.api.replace(NAME, &params, &record)).await?,
+            false => within(&LEASE, self.api.create(&params, &record)).await?,
         };
         self.seen = Some((written, sent));
         self.until.send_replace(sent + TENURE);
@@ -166,7 +165,7 @@ impl Lease {
     }
 
     async fn read(&mut self) -> Result<(), request::Error> {
-        self.seen = match (within(CALL, self.api.get_opt(NAME)).await?, self.seen.take()) {
+        self.seen = match (within(&LEASE, self.api.get_opt(NAME)).await?, self.seen.take()) {
             (Some(record), Some((last, since))) if last.spec == record.spec => {
                 Some((record, since))
             }
@@ -191,7 +190,7 @@ impl Lease {
         }
         let Some((mut record, _)) = self.seen else { return };
         record.spec.iter_mut().for_each(|spec| spec.holder_identity = None);
-        match within(CALL, self.api.replace(NAME, &PostParams::default(), &record)).await {
+        match within(&LEASE, self.api.replace(NAME, &PostParams::default(), &record)).await {
             Ok(_) => info!("released the Lease"),
             Err(error) => warn!(%error, "could not release the Lease, so it has to expire"),
         }

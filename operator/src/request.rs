@@ -1,11 +1,31 @@
-//! A deadline for each call to the API server, which the client does not give.
+//! A deadline for each call to the API server, which the client does not give, and a bound on the
+//! calls under way. Without that, many failures at once would slow the API server until every call
+//! timed out, the Lease's too.
 
 use std::time::Duration;
 
-/// For calls that a failover waits on.
-pub const BRISK: Duration = Duration::from_secs(3);
-/// Leaves time for admission webhooks.
-pub const PATIENT: Duration = Duration::from_secs(35);
+use tokio::sync::Semaphore;
+
+/// Calls of one urgency. They wait only for one another.
+pub struct Lane {
+    deadline: Duration,
+    turns: Semaphore,
+}
+
+impl Lane {
+    const fn new(seconds: u64, at_once: usize) -> Self {
+        Self { deadline: Duration::from_secs(seconds), turns: Semaphore::const_new(at_once) }
+    }
+}
+
+pub static LEASE: Lane = Lane::new(2, 1);
+/// For calls that a change of master waits on.
+pub static URGENT: Lane = Lane::new(3, 8);
+/// For statuses and repairs.
+pub static BRISK: Lane = Lane::new(3, 4);
+pub static EVENTS: Lane = Lane::new(3, 2);
+/// For the upkeep, and for Secrets. It leaves time for admission webhooks.
+pub static PATIENT: Lane = Lane::new(35, 24);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -36,10 +56,11 @@ impl Error {
 }
 
 pub async fn within<T>(
-    deadline: Duration,
+    lane: &Lane,
     call: impl Future<Output = kube::Result<T>>,
 ) -> Result<T, Error> {
-    tokio::time::timeout(deadline, call).await.map_err(|_| Error::TimedOut)?.map_err(|error| {
+    let _turn = lane.turns.acquire().await;
+    tokio::time::timeout(lane.deadline, call).await.map_err(|_| Error::TimedOut)?.map_err(|error| {
         match error {
             kube::Error::Api(status) => Error::Refused(status),
             other => Error::Failed(Box::new(other)),

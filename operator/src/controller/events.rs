@@ -10,7 +10,7 @@ use tracing::{Instrument, info, warn};
 use super::notice::Notice;
 use super::{Context, Key};
 use crate::election::{Cause, Observed};
-use crate::request::{BRISK, within};
+use crate::request::{EVENTS, within};
 
 /// The API server's limit, in bytes.
 const LONGEST_NOTE: usize = 1024;
@@ -56,7 +56,7 @@ impl Events {
             self.about.clone(),
         );
         let send = async move {
-            if let Err(error) = within(BRISK, recorder.publish(&event, &about)).await {
+            if let Err(error) = within(&EVENTS, recorder.publish(&event, &about)).await {
                 info!(%error, "an event was not recorded");
             }
         };

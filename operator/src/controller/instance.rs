@@ -19,8 +19,9 @@ use super::peers::Peers;
 use super::snapshot::Snapshot;
 use super::status::{self, Facts};
 use super::upkeep::{Outcome, Upkeep};
-use super::{Context, Key, saves, storage};
+use super::{Context, Key, fresh, saves, storage};
 use crate::election::{self, Observed, Plan, Step, SyncState, Timers, Verdict, Wait};
+use crate::request::{BRISK, Lane, URGENT};
 use crate::retry::Retry;
 
 /// What heartbeats and watches cannot show, such as a broken link, is seen this much later at most.
@@ -166,8 +167,7 @@ impl Passes<'_> {
         let (mut seen, mut plan) = self.decide(&snapshot);
         if !plan.is_idle() {
             debug!(verdict = ?plan.verdict, "confirming");
-            // A cache may lag: it may lack the master's pod, or give an address that has been reused.
-            let live = Snapshot::live(self.context, self.key).await?;
+            let live = fresh::read(self.context, self.key, &snapshot, lane(&plan)).await?;
             if live.resource.metadata.uid.as_deref() != Some(self.uid) {
                 return Ok(Some(SETTLED));
             }
@@ -211,6 +211,7 @@ impl Passes<'_> {
             peers: &mut self.peers,
             snapshot: &snapshot,
             seen: &seen,
+            lane: lane(&plan),
             resource,
         };
         let acted = actor.carry_out(&plan).await;
@@ -264,6 +265,10 @@ impl Passes<'_> {
         };
         (seen, plan)
     }
+}
+
+fn lane(plan: &Plan) -> &'static Lane {
+    if plan.steps.is_empty() { &BRISK } else { &URGENT }
 }
 
 fn pause(seen: &Observed, plan: &Plan, still_for: Duration, slowdown: u32) -> Option<Duration> {

@@ -125,7 +125,7 @@ async fn read(
         Store::Secret => {
             context.secrets.follow(key, name);
             let secret = within(
-                PATIENT,
+                &PATIENT,
                 Api::<v1::Secret>::namespaced(client, &key.namespace).get_opt(name),
             )
             .await?;
@@ -135,7 +135,7 @@ async fn read(
         }
         Store::ConfigMap => {
             let map = within(
-                PATIENT,
+                &PATIENT,
                 Api::<v1::ConfigMap>::namespaced(client, &key.namespace).get_opt(name),
             )
             .await?;

@@ -8,6 +8,7 @@ mod act;
 mod cache;
 mod conditions;
 mod events;
+mod fresh;
 mod gauges;
 mod history;
 mod instance;
@@ -49,8 +50,8 @@ pub use stored::Stored;
 const FULL_PACE: usize = 250;
 /// A master's self-fence must hear a heartbeat every 2 s.
 const SLOWEST_PACE: u32 = 4;
-/// After a start every instance has objects to send, which must not crowd out a failover.
-const UPKEEPS_AT_ONCE: usize = 16;
+/// After a start every instance has objects to build and send.
+const UPKEEPS_AT_ONCE: usize = 8;
 
 pub struct Settings {
     /// Empty means all.

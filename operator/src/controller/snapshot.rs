@@ -1,11 +1,11 @@
-//! What Kubernetes stores about one instance, from the caches or straight from the API server.
+//! What Kubernetes stores about one instance.
 
 use std::sync::Arc;
 
 use dragonfly_api::{Record, given, keys};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use kube::api::{Api, DynamicObject, ListParams};
+use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
 use super::pods::{self, Membership};
@@ -17,7 +17,6 @@ use crate::election::{Member, Observed, Route, Schedule, Timeouts};
 use crate::objects::merge::{Claim, Owner};
 use crate::objects::pod::SNAPSHOT_VOLUME;
 use crate::objects::{Kind, admin_port, stranded};
-use crate::request::{self, BRISK, within};
 
 /// A pass walks the wanted ordinals, so an absurd size must not hold up other instances.
 const MOST_PODS: u32 = 10_000;
@@ -51,33 +50,7 @@ impl Snapshot {
         ))
     }
 
-    pub(super) async fn live(context: &Context, key: &Key) -> Result<Self, request::Error> {
-        let of_pods = ListParams::default().labels(&format!(
-            "{}=dragonfly,{}={}",
-            keys::NAME,
-            keys::APP,
-            key.name
-        ));
-        let of_services = ListParams::default().labels(&format!("{}={}", keys::INSTANCE, key.name));
-        let instances = Api::<Stored>::namespaced(context.client.clone(), &key.namespace);
-        let pods = context.pod_api(key);
-        let services = context.api(Kind::Service, key);
-        let all = async {
-            tokio::try_join!(
-                instances.get(&key.name),
-                pods.list(&of_pods),
-                services.list(&of_services)
-            )
-        };
-        let (resource, pods, services) = within(BRISK, all).await?;
-        let (pods, services) = (
-            pods.into_iter().map(Arc::new).collect(),
-            services.into_iter().map(Arc::new).collect(),
-        );
-        Ok(Self::new(context, key, Arc::new(resource), pods, services))
-    }
-
-    fn new(
+    pub(super) fn new(
         context: &Context,
         key: &Key,
         resource: Arc<Stored>,

@@ -115,7 +115,7 @@ async fn write(
         DragonflyUser { status: Some(status), ..user.clone() },
     );
     let written =
-        within(PATIENT, api.replace_status(&user.name_any(), &PostParams::default(), &body))
+        within(&PATIENT, api.replace_status(&user.name_any(), &PostParams::default(), &body))
             .await?;
     context.users.written(key, written);
     notice

@@ -9,6 +9,7 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::{Client, Resource};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Stored, pods};
@@ -39,6 +40,15 @@ impl<K: Watched> Kept<K> {
     /// A copy has none of the spare room that decoding leaves in each list.
     fn decoded(object: &K) -> Self {
         Self::Decoded(Arc::new(object.clone()))
+    }
+
+    /// The text is a third of the size.
+    fn json(object: &K) -> Self
+    where
+        K: Serialize,
+    {
+        serde_json::to_vec(object)
+            .map_or_else(|_| Self::decoded(object), |json| Self::Json(json.into()))
     }
 
     pub(super) fn recall(self) -> Option<Arc<K>> {
@@ -79,7 +89,7 @@ impl Watched for Pod {
     /// Pods are only ever patched, so they need not be whole.
     fn keep(mut self) -> Kept<Self> {
         pods::drop_unread(&mut self);
-        Kept::decoded(&self)
+        Kept::json(&self)
     }
 }
 
@@ -91,9 +101,7 @@ impl Watched for DynamicObject {
         }
     }
 
-    /// These are replaced, so they must be whole. The text is a third of the size of the tree.
     fn keep(self) -> Kept<Self> {
-        serde_json::to_vec(&self)
-            .map_or_else(|_| Kept::decoded(&self), |json| Kept::Json(json.into()))
+        Kept::json(&self)
     }
 }

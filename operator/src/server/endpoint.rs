@@ -32,7 +32,7 @@ pub struct Protection {
 #[derive(Clone)]
 pub struct Endpoint {
     pub address: SocketAddr,
-    protection: Protection,
+    pub protection: Protection,
     keyring: watch::Receiver<Keyring>,
 }
 

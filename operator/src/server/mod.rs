@@ -2,6 +2,7 @@
 
 pub mod acl;
 mod clients;
+mod connection;
 mod endpoint;
 mod error;
 mod heartbeat;

@@ -4,11 +4,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, FromRedisValue, RedisConnectionInfo, Value};
+use redis::{FromRedisValue, Value};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::clients::{self, Client, FOLLOW_NAME};
+use super::connection::Connection;
 use super::info::Info;
 use super::saving::{FileName, HOLD, Saves};
 use super::{CLIENT_NAME, Endpoint, Error, OLDEST_VERSION, Version};
@@ -63,7 +63,7 @@ impl Login {
 
 #[derive(Clone)]
 pub struct Session {
-    connection: MultiplexedConnection,
+    connection: Connection,
     pub endpoint: Endpoint,
     /// When the process started, to a second.
     pub started: Option<Instant>,
@@ -76,13 +76,8 @@ impl Session {
     pub async fn open(endpoint: &Endpoint) -> Result<Self, Error> {
         let connect = async { endpoint.log_in(endpoint.connect().await?).await };
         let stream = timeout(DEADLINE, connect).await.map_err(|_| Error::TimedOut)??;
-        let settings = RedisConnectionInfo::default().set_skip_set_lib_name();
-        let config = AsyncConnectionConfig::new().set_response_timeout(None);
-        let (connection, driver) =
-            MultiplexedConnection::new_with_config(&settings, stream, config).await?;
-        tokio::spawn(driver);
         let session = Self {
-            connection,
+            connection: Connection::new(stream),
             endpoint: endpoint.clone(),
             started: None,
             version: None,

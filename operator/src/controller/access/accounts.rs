@@ -10,7 +10,6 @@ use tokio::time::Instant;
 use super::push::{Pusher, Report};
 use super::wanted::{Login, Password, Wanted};
 use crate::controller::act::Error;
-use crate::controller::pods;
 use crate::server::acl::{self, Account, Accounts};
 use crate::server::{self, Session};
 
@@ -220,8 +219,7 @@ impl Pusher {
         let keeps_unknown = ends.is_some() && former.is_none() && !default.needs_no_password();
         let push = async {
             // A protected admin port keeps its password until the pod is replaced.
-            if own != Some(&password.current) && pods::protection(&self.pod).password_key.is_none()
-            {
+            if own != Some(&password.current) && self.endpoint.protection.password_key.is_none() {
                 session.set("requirepass", &password.current).await?;
             }
             if default.hashes == hashes || (keeps_unknown && default.hashes.is_superset(&hashes)) {

@@ -138,10 +138,6 @@ impl Access {
                     tokio::spawn(round.clone().repeat(self.wanted.subscribe()).in_current_span());
                 Courier { endpoint, round, task }
             });
-            // Or an earlier version of the pod would stay in memory beside the cache's.
-            if let Ok(mut pusher) = courier.round.pusher.try_lock() {
-                pusher.pod = pod.clone();
-            }
             if returned.contains(&uid) {
                 courier.round.hurry.notify_one();
             }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use dragonfly_api::keys;
+use dragonfly_api::{PodId, keys};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -17,7 +17,8 @@ use super::accounts;
 use super::wanted::{Login, Mounted, Wanted};
 use crate::controller::act::Error;
 use crate::controller::{Context, Key, pods};
-use crate::request::{BRISK, within};
+use crate::objects::arguments::Flags;
+use crate::request::{URGENT, within};
 use crate::server::{self, CLIENT_PORT, Endpoint, Session, tls};
 
 /// What must be undone on a pod one day, so that no operator has to remember it. It is written
@@ -99,8 +100,11 @@ pub(super) struct Memory {
 pub(super) struct Pusher {
     context: Arc<Context>,
     key: Key,
-    pub pod: Arc<Pod>,
-    endpoint: Endpoint,
+    pod: PodId,
+    pub flags: Flags,
+    /// The Secrets that the pod mounts.
+    secrets: Vec<String>,
+    pub endpoint: Endpoint,
     session: Option<Session>,
     pub memory: Memory,
     pub note: Note,
@@ -111,14 +115,19 @@ impl Pusher {
     pub(super) fn new(
         context: Arc<Context>,
         key: Key,
-        pod: &Arc<Pod>,
+        pod: &Pod,
         endpoint: Endpoint,
         proven: Arc<Mutex<Proven>>,
     ) -> Self {
+        let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
         Self {
             context,
             key,
-            pod: pod.clone(),
+            pod: pods::id(pod),
+            flags: pods::flags(pod),
+            secrets: volumes
+                .filter_map(|volume| volume.secret.as_ref()?.secret_name.clone())
+                .collect(),
             endpoint,
             session: None,
             memory: Memory::default(),
@@ -180,14 +189,14 @@ impl Pusher {
 
     /// A cache may lag, and passwords must not go to whoever has the address by now.
     async fn check_address(&self) -> Result<(), Error> {
-        let live = within(BRISK, self.context.pod_api(&self.key).get(&self.pod.name_any())).await?;
+        let live = within(&URGENT, self.context.pod_api(&self.key).get(&self.pod.name)).await?;
         let is_same =
-            live.uid() == self.pod.uid() && pods::ip(&live) == Some(self.endpoint.address.ip());
-        is_same.then_some(()).ok_or_else(|| Error::Changed(self.pod.name_any()))
+            pods::id(&live) == self.pod && pods::ip(&live) == Some(self.endpoint.address.ip());
+        is_same.then_some(()).ok_or_else(|| Error::Changed(self.pod.name.clone()))
     }
 
     pub(super) fn failed(&self, error: server::Error) -> Error {
-        Error::Server(self.pod.name_any(), error)
+        Error::Server(self.pod.name.clone(), error)
     }
 
     pub(super) async fn annotate(&mut self, change: impl FnOnce(&mut Note)) -> Result<(), Error> {
@@ -196,12 +205,12 @@ impl Pusher {
         if note != self.note {
             let text = (note != Note::default()).then(|| json!(note).to_string());
             let patch = Patch::Merge(
-                json!({"metadata": {"uid": self.pod.uid(), "annotations": {keys::APPLIED: text}}}),
+                json!({"metadata": {"uid": self.pod.uid, "annotations": {keys::APPLIED: text}}}),
             );
             within(
-                BRISK,
+                &URGENT,
                 self.context.pod_api(&self.key).patch(
-                    &self.pod.name_any(),
+                    &self.pod.name,
                     &PatchParams::default(),
                     &patch,
                 ),
@@ -214,15 +223,7 @@ impl Pusher {
 
     /// An outdated pod may mount another Secret, or none.
     pub(super) fn mounted<'a, T>(&self, file: &'a Option<Mounted<T>>) -> Option<&'a Mounted<T>> {
-        let volumes = || self.pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
-        file.as_ref().filter(|file| {
-            volumes().any(|volume| {
-                volume
-                    .secret
-                    .as_ref()
-                    .is_some_and(|secret| secret.secret_name.as_ref() == Some(&file.secret))
-            })
-        })
+        file.as_ref().filter(|file| self.secrets.contains(&file.secret))
     }
 
     async fn push_settings(
@@ -320,10 +321,8 @@ impl Pusher {
             report.lag("certificate", None, "it is checked once the pod serves");
             return Ok(());
         }
-        let port = pods::flags(&self.pod)
-            .value("port")
-            .and_then(|port| port.parse().ok())
-            .unwrap_or(CLIENT_PORT);
+        let port =
+            self.flags.value("port").and_then(|port| port.parse().ok()).unwrap_or(CLIENT_PORT);
         match tls::presents(SocketAddr::new(self.endpoint.address.ip(), port), &certificate.content)
             .await
         {

@@ -25,7 +25,7 @@ use super::{Context, Key, Stored, history, pods};
 use crate::election::{Cause, Marks, Member, Observed, Plan, Step};
 use crate::objects::pod::SNAPSHOT_VOLUME;
 use crate::objects::{Kind, merge};
-use crate::request::{self, BRISK, within};
+use crate::request::{self, BRISK, Lane, within};
 use crate::server::{self, Door, Session};
 
 /// With its link down, a replica is writable as soon as it reads `REPLICAOF NO ONE`, but replies
@@ -62,6 +62,7 @@ pub(super) struct Actor<'a> {
     pub peers: &'a mut Peers,
     pub snapshot: &'a Snapshot,
     pub seen: &'a Observed,
+    pub lane: &'a Lane,
     /// The resource as of our last write, whose version the next write must name.
     pub resource: Arc<Stored>,
 }
@@ -74,6 +75,7 @@ impl Actor<'_> {
         changes
             .into_iter()
             .for_each(|(cause, record)| self.events.master_change(cause, self.seen, record));
+        self.lane = &BRISK;
         taken?;
         if let Some((pod, reply)) = promotion {
             settle(pod, reply.await)?;
@@ -236,7 +238,7 @@ impl Actor<'_> {
             Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
         let params =
             DeleteParams { grace_period_seconds: grace, preconditions, ..Default::default() };
-        within(BRISK, self.context.pod_api(self.key).delete(&pod.name, &params)).await?;
+        within(self.lane, self.context.pod_api(self.key).delete(&pod.name, &params)).await?;
         self.events.publish(notice);
         Ok(())
     }
@@ -252,7 +254,7 @@ impl Actor<'_> {
         merge::put(&mut patch, "/metadata/resourceVersion", Some(json!(object.resource_version())));
         let (api, params) = (self.context.api(kind, self.key), PatchParams::default());
         let written =
-            within(BRISK, api.patch(&object.name_any(), &params, &Patch::Merge(patch))).await?;
+            within(self.lane, api.patch(&object.name_any(), &params, &Patch::Merge(patch))).await?;
         self.context.written(kind, self.key, written);
         Ok(())
     }
@@ -265,7 +267,7 @@ impl Actor<'_> {
             json!({"name": self.key.name, "resourceVersion": self.resource.resource_version()});
         let body = json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "Dragonfly", "metadata": metadata, "status": status});
         let written = within(
-            BRISK,
+            self.lane,
             api.replace_subresource("status", &self.key.name, &Default::default(), &body),
         )
         .await?;
@@ -297,7 +299,7 @@ impl Actor<'_> {
             );
             self.context.pods.written(
                 self.key,
-                within(BRISK, api.patch_status(&pod.name, &params, &patch)).await?,
+                within(self.lane, api.patch_status(&pod.name, &params, &patch)).await?,
             );
         }
         if *marks != (Marks { gate: marks.gate, ..before }) {
@@ -308,7 +310,7 @@ impl Actor<'_> {
             );
             self.context
                 .pods
-                .written(self.key, within(BRISK, api.patch(&pod.name, &params, &patch)).await?);
+                .written(self.key, within(self.lane, api.patch(&pod.name, &params, &patch)).await?);
         }
         Ok(())
     }
@@ -321,7 +323,8 @@ impl Actor<'_> {
             Patch::Merge(json!({"metadata": {"uid": claim.uid(), "annotations": annotations}}));
         let api = self.context.claim_api(self.key);
         let written =
-            within(BRISK, api.patch(&claim.name_any(), &PatchParams::default(), &patch)).await?;
+            within(self.lane, api.patch(&claim.name_any(), &PatchParams::default(), &patch))
+                .await?;
         self.context.claims.written(self.key, written);
         Ok(())
     }

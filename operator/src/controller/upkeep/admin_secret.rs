@@ -37,7 +37,7 @@ impl Upkeep<'_> {
         let failed = |error| classify(format_args!("Secret"), &name, error);
         let api = Api::<Secret>::namespaced(self.context.client.clone(), &self.key.namespace);
         self.context.secrets.follow(self.key, &name);
-        let live = within(PATIENT, api.get_opt(&name)).await?;
+        let live = within(&PATIENT, api.get_opt(&name)).await?;
         if let Some(Claim::Foreign(owner)) =
             live.as_ref().map(|live| self.owner.claim(&json!({"metadata": live.metadata})))
         {
@@ -73,17 +73,17 @@ impl Upkeep<'_> {
         self.check_still_wanted().await?;
         match live {
             None => drop(
-                within(PATIENT, api.create(&PostParams::default(), &secret))
+                within(&PATIENT, api.create(&PostParams::default(), &secret))
                     .await
                     .map_err(failed)?,
             ),
             Some(_) if data.is_empty() => drop(
-                within(PATIENT, api.delete(&name, &DeleteParams::default()))
+                within(&PATIENT, api.delete(&name, &DeleteParams::default()))
                     .await
                     .map_err(failed)?,
             ),
             Some(_) => drop(
-                within(PATIENT, api.replace(&name, &PostParams::default(), &secret))
+                within(&PATIENT, api.replace(&name, &PostParams::default(), &secret))
                     .await
                     .map_err(failed)?,
             ),

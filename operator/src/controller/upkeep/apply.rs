@@ -27,7 +27,7 @@ impl Upkeep<'_> {
             .find(|object| object.name_any() == name);
         let found = match cached {
             Some(object) => Some(object.as_ref().clone()),
-            None => within(PATIENT, self.context.api(kind, self.key).get_opt(name)).await?,
+            None => within(&PATIENT, self.context.api(kind, self.key).get_opt(name)).await?,
         };
         match found.as_ref().map(|object| self.owner.claim(&json!(object))) {
             Some(Claim::Foreign(owner)) => {
@@ -99,7 +99,14 @@ impl Upkeep<'_> {
             self.events.publish(Notice::object("Recreating", kind, name, why));
             return Err(Failure::Remaking);
         }
-        let after = state(&self.send(kind, name, self.owner.merge(desired, live.as_ref())).await?);
+        let merged = self.owner.merge(desired, live.as_ref());
+        let after = match &live {
+            Some(live) if *live == merged => state(live),
+            Some(live) if self.owner.claim(live) == Claim::Ours => {
+                state(&self.write(kind, name, merged).await?)
+            }
+            _ => state(&self.send(kind, name, merged).await?),
+        };
         let news = match (&live, &last) {
             (None, _) => Some(("Created", "the spec asks for it")),
             (Some(live), _) if self.owner.claim(live) == Claim::Orphan => {
@@ -124,7 +131,7 @@ impl Upkeep<'_> {
         let object = serde_json::from_value(self.owner.merge(desired, None))
             .map_err(|error| rejected(kind, name, &error))?;
         let trial = PostParams { dry_run: true, ..PostParams::default() };
-        match within(PATIENT, self.context.api(kind, self.key).create(&trial, &object)).await {
+        match within(&PATIENT, self.context.api(kind, self.key).create(&trial, &object)).await {
             Err(error) if !error.is_outdated() => Err(classify(kind, name, error)),
             _ => Ok(()),
         }
@@ -133,7 +140,7 @@ impl Upkeep<'_> {
     /// The garbage collector's deletions can reach our caches before the deletion that caused them.
     pub(super) async fn check_still_wanted(&self) -> Result<(), Failure> {
         let api = Api::<Stored>::namespaced(self.context.client.clone(), &self.key.namespace);
-        let live = within(PATIENT, api.get_metadata_opt(&self.key.name))
+        let live = within(&PATIENT, api.get_metadata_opt(&self.key.name))
             .await?
             .map(|resource| resource.metadata);
         let stays = live.is_some_and(|live| {
@@ -142,14 +149,20 @@ impl Upkeep<'_> {
         (stays && self.context.leadership.is_held()).then_some(()).ok_or(Failure::Abandoned)
     }
 
+    /// Creates or adopts an object.
     pub(super) async fn send(&self, kind: Kind, name: &str, body: Value) -> Result<Value, Failure> {
         self.check_still_wanted().await?;
+        self.write(kind, name, body).await
+    }
+
+    async fn write(&self, kind: Kind, name: &str, body: Value) -> Result<Value, Failure> {
+        self.context.leadership.is_held().then_some(()).ok_or(Failure::Abandoned)?;
         let (api, params) = (self.context.api(kind, self.key), PostParams::default());
         let object: DynamicObject =
             serde_json::from_value(body).map_err(|error| rejected(kind, name, &error))?;
         let sent = match object.metadata.resource_version {
-            Some(_) => within(PATIENT, api.replace(name, &params, &object)).await,
-            None => within(PATIENT, api.create(&params, &object)).await,
+            Some(_) => within(&PATIENT, api.replace(name, &params, &object)).await,
+            None => within(&PATIENT, api.create(&params, &object)).await,
         };
         let written = sent.map_err(|error| classify(kind, name, error))?;
         let value = json!(written);
@@ -169,7 +182,7 @@ impl Upkeep<'_> {
         let params =
             DeleteParams { propagation_policy: Some(policy), preconditions, ..Default::default() };
         let name = object.name_any();
-        within(PATIENT, self.context.api(kind, self.key).delete(&name, &params))
+        within(&PATIENT, self.context.api(kind, self.key).delete(&name, &params))
             .await
             .map_err(|error| classify(kind, &name, error))?;
         Ok(())

@@ -87,7 +87,7 @@ impl Upkeep<'_> {
         let (name, patch) =
             (pod.name_any(), Patch::Merge(json!({"metadata": {"uid": pod.uid(), part: entries}})));
         let written = within(
-            PATIENT,
+            &PATIENT,
             self.context.pod_api(self.key).patch(&name, &PatchParams::default(), &patch),
         )
         .await;
@@ -104,7 +104,7 @@ impl Upkeep<'_> {
             snapshot.pods.iter().filter_map(|(_, pod)| pods::node(pod)).collect();
         let (api, mut zones) = (Api::<Node>::all(self.context.client.clone()), BTreeMap::new());
         for name in nodes {
-            match within(BRISK, api.get_metadata(name)).await {
+            match within(&BRISK, api.get_metadata(name)).await {
                 Ok(node) => drop(zones.insert(
                     name.into(),
                     node.labels().get("topology.kubernetes.io/zone").cloned().unwrap_or_default(),

@@ -271,7 +271,7 @@ impl<'a> Upkeep<'a> {
     ) -> Result<(), Failure> {
         let admin_key = self.keep_admin_secret(snapshot, blueprint).await?;
         let namespaces = Api::<Namespace>::all(self.context.client.clone());
-        let namespace = match within(PATIENT, namespaces.get_metadata(&self.key.namespace)).await {
+        let namespace = match within(&PATIENT, namespaces.get_metadata(&self.key.namespace)).await {
             Ok(namespace) => platform::Namespace::new(&namespace.metadata),
             // Hand-written rules may not let it be read.
             Err(error) if error.is_refusal() => platform::Namespace::default(),

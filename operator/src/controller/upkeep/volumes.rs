@@ -35,7 +35,7 @@ impl Upkeep<'_> {
                     Patch::Merge(json!({"spec": {"resources": {"requests": {"storage": size}}}}));
                 let api = self.context.claim_api(self.key);
                 let written =
-                    within(PATIENT, api.patch(&name, &PatchParams::default(), &patch)).await;
+                    within(&PATIENT, api.patch(&name, &PatchParams::default(), &patch)).await;
                 let written = written.map_err(|error| match error.is_refusal() {
                     true => Failure::Problem(Problem {
                         reason: "CannotEnlarge",
@@ -83,7 +83,7 @@ impl Upkeep<'_> {
         );
         let api = Api::<Stored>::namespaced(self.context.client.clone(), &self.key.namespace);
         let written =
-            within(PATIENT, api.patch(&self.key.name, &PatchParams::default(), &patch)).await;
+            within(&PATIENT, api.patch(&self.key.name, &PatchParams::default(), &patch)).await;
         self.context.instances.written(
             self.key,
             written.map_err(|error| classify(format_args!("Dragonfly"), &self.key.name, error))?,
@@ -125,13 +125,13 @@ impl Upkeep<'_> {
             let params = PostParams::default();
             for claim in claims {
                 let claim = serde_json::from_value(claim).map_err(unreadable)?;
-                within(PATIENT, self.context.claim_api(self.key).create(&params, &claim))
+                within(&PATIENT, self.context.claim_api(self.key).create(&params, &claim))
                     .await
                     .map(drop)
                     .or_else(unless_there)?;
             }
             let pod = serde_json::from_value(pod).map_err(unreadable)?;
-            within(PATIENT, self.context.pod_api(self.key).create(&params, &pod))
+            within(&PATIENT, self.context.pod_api(self.key).create(&params, &pod))
                 .await
                 .map(drop)
                 .or_else(unless_there)?;
