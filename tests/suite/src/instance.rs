@@ -55,6 +55,12 @@ impl Instance {
         Ok(instance)
     }
 
+    /// An instance named `cache` with two pods, whose password is `first`.
+    pub async fn with_password(namespace: &Namespace) -> Result<Self> {
+        namespace.secret("auth", json!({"password": "first"})).await?;
+        Self::create(namespace, "cache", json!({"replicas": 2, "authentication": password()})).await
+    }
+
     /// A whole instance whose first `together` pods, the master among them, are on one node.
     pub async fn with_master_on(
         namespace: &Namespace,

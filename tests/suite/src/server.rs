@@ -48,10 +48,15 @@ impl Connection {
 
     /// Closes the connections that come from `ip`.
     pub async fn disconnect(&self, ip: &str) -> Result<()> {
+        self.close_clients(&format!(" addr={ip}:")).await
+    }
+
+    /// Closes those whose line in `CLIENT LIST` has this text.
+    pub async fn close_clients(&self, text: &str) -> Result<()> {
         let list: String = self.ask("CLIENT LIST").await?;
         for id in list
             .lines()
-            .filter(|line| line.contains(&format!(" addr={ip}:")))
+            .filter(|line| line.contains(text))
             .filter_map(|line| line.split([' ', '=']).nth(1))
         {
             self.run(&format!("CLIENT KILL ID {id}")).await?;

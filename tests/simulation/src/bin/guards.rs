@@ -16,7 +16,8 @@ const ROLLOUT: &str = "operator/src/election/rollout.rs";
 const SCALING: &str = "operator/src/election/scaling.rs";
 const DECIDE: &str = "operator/src/election/mod.rs";
 /// These stand for guards in `server/`, `controller/` and the pod template, which the model mirrors.
-const MODEL_OPERATOR: &str = "tests/simulation/src/operator.rs";
+const MODEL_OPERATOR: &str = "tests/simulation/src/operator/mod.rs";
+const MODEL_EFFECTS: &str = "tests/simulation/src/operator/effects.rs";
 const MODEL_SERVER: &str = "tests/simulation/src/dragonfly.rs";
 
 /// The name, the file, the text, and what takes its place.
@@ -49,8 +50,8 @@ const GUARDS: &[(&str, &str, &str, &str)] = &[
     ("a pause stops every step", DECIDE, "if seen.paused &&", "if false &&"),
     ("the door", MODEL_SERVER, "open: false,", "open: true,"),
     ("replicas break off from a restarted master", MODEL_SERVER, "peer.replid == upstream.replid {", "true {"),
-    ("partial sync is off for a re-pointing", MODEL_OPERATOR, "process.partial_sync = false;", ""),
-    ("links are closed before a demotion", MODEL_OPERATOR, "upstream.dropped = true", "upstream.dropped |= false"),
+    ("partial sync is off for a re-pointing", MODEL_EFFECTS, "process.partial_sync = false;", ""),
+    ("links are closed before a demotion", MODEL_EFFECTS, "upstream.dropped = true", "upstream.dropped |= false"),
     ("a stale cache is not acted on", MODEL_OPERATOR, "!plan.is_idle() && view != self.api", "false"),
 ];
 

@@ -66,14 +66,8 @@ async fn play_on_servers(all: &mut [Server], step: Move) -> Result<()> {
         Write(on, key) => all[on].admin().await?.run(&format!("SET {key} 1")).await,
         Follow(from, to) | DetachAndFollow(from, to) => {
             let admin = all[from].admin().await?;
-            let list: String = admin.ask("CLIENT LIST").await?;
-            for link in list
-                .lines()
-                .filter(|line| matches!(step, DetachAndFollow(..)) && line.contains(" name=repl_"))
-            {
-                admin
-                    .run(&format!("CLIENT KILL ID {}", link.split([' ', '=']).nth(1).unwrap()))
-                    .await?;
+            if matches!(step, DetachAndFollow(..)) {
+                admin.close_clients(" name=repl_").await?;
             }
             // Whether it was refused shows in the look.
             admin.run(&format!("REPLICAOF {HOST} {}", all[to].admin_port)).await.or(Ok(()))

@@ -21,13 +21,7 @@ async fn is_open(cache: &Instance) -> Result<bool> {
 #[tokio::test]
 async fn protection_goes_on_takes_a_new_password_and_goes_off_without_loss() -> Result<()> {
     alone("protected", async |namespace, operator| {
-        namespace.secret("auth", json!({"password": "first"})).await?;
-        let cache = Instance::create(
-            namespace,
-            "cache",
-            json!({"replicas": 2, "authentication": password()}),
-        )
-        .await?;
+        let cache = Instance::with_password(namespace).await?;
         cache.whole().await?;
         let (known, before) = (Arc::new(Mutex::new("first".to_owned())), cache.uids().await?);
         let load =

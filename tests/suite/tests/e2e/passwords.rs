@@ -57,13 +57,7 @@ async fn a_new_password_reaches_every_pod_and_the_old_one_ends_after_the_overlap
 #[tokio::test]
 async fn an_empty_password_opens_no_pod_even_if_the_operator_knows_no_other() -> Result<()> {
     alone("emptied", async |namespace, operator| {
-        namespace.secret("auth", json!({"password": "first"})).await?;
-        let cache = Instance::create(
-            namespace,
-            "cache",
-            json!({"replicas": 2, "authentication": password()}),
-        )
-        .await?;
+        let cache = Instance::with_password(namespace).await?;
         let (master, replica) = (cache.whole().await?, cache.replicas().await?.remove(0));
         operator.stop().await?;
         namespace.secret("auth", json!({"password": ""})).await?;

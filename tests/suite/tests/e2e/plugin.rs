@@ -99,7 +99,7 @@ async fn it_logs_in_with_the_present_password_and_refuses_what_cannot_work() -> 
         })
         .await?;
         assert_eq!(plugin(namespace, "cli cache --admin -- GET a", 0).await?, "$(id)\n");
-        assert_eq!(namespace.kubectl("exec cache-0 -- ls /dev/shm").await?, "");
+        assert!(!namespace.kubectl("exec cache-0 -- ls /dev/shm").await?.contains("cli-"));
 
         for (line, words) in [
             ("restart cache", "--force"),

@@ -1,7 +1,6 @@
-//! The lab's cluster. Changes go through kubectl and Helm; polling uses the API, which is cheaper.
+//! One namespace. Changes go through kubectl; polling uses the API, which is cheaper.
 
 use std::path::PathBuf;
-use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
@@ -9,69 +8,10 @@ use kube::api::{
     Api, ApiResource, DynamicObject, EvictParams, GroupVersionKind, ListParams, Patch, PostParams,
 };
 use serde_json::{Value, json};
-use tokio::io::AsyncWriteExt;
-use tokio::process::{Child, Command};
 
+use super::{items, lab, lab_state, run, text, words};
+use crate::eventually;
 use crate::server::Connection;
-use crate::{eventually, repository};
-
-pub const OPERATOR_NAMESPACE: &str = "dragonfly-system";
-pub const SMALL_SERVER: &str =
-    "--admin_port=9999 --admin_nopass --proactor_threads=1 --maxmemory=300mb";
-/// The lab's control machine, where the tests run.
-pub const OWN_ADDRESS: &str = "10.77.0.1";
-pub const LEASE: &str = "31079dea.dragonflydb.io";
-
-/// Runs a program to its end, and gives its output.
-pub async fn run(program: &str, args: &[&str], input: &str) -> Result<String> {
-    let mut command = Command::new(program);
-    let mut child = command
-        .args(args)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .kill_on_drop(true)
-        .spawn()?;
-    // A program that fails early may not read it.
-    child.stdin.take().context("no input pipe")?.write_all(input.as_bytes()).await.ok();
-    let output = child.wait_with_output().await?;
-    ensure!(
-        output.status.success(),
-        "{program} {}: {}",
-        args.first().unwrap_or(&""),
-        String::from_utf8_lossy(&output.stderr)
-    );
-    Ok(String::from_utf8(output.stdout)?)
-}
-
-/// Starts a program that ends when the handle is dropped.
-pub fn spawn(program: &str, args: &[&str], env: &[(&str, &str)]) -> Result<Child> {
-    let mut command = Command::new(program);
-    command.args(args).envs(env.iter().copied()).stdout(Stdio::null()).stderr(Stdio::null());
-    Ok(command.kill_on_drop(true).spawn()?)
-}
-
-fn words(line: &str) -> Vec<&str> {
-    line.split_whitespace().collect()
-}
-
-pub async fn lab(line: &str) -> Result<String> {
-    run(&repository("tests/lab/lab"), &words(line), "").await
-}
-
-pub fn lab_state(path: &str) -> Result<PathBuf> {
-    let dir = std::env::var("LAB_DIR").context("this runs in the lab: use ./dev")?;
-    Ok([&dir, "state", path].iter().collect())
-}
-
-/// "the stand-in", or the path of the real server.
-pub fn server_in_use() -> Result<String> {
-    Ok(std::fs::read_to_string(lab_state("server")?)?.trim().into())
-}
-
-pub fn runs_real_server() -> Result<bool> {
-    Ok(server_in_use()? != "the stand-in")
-}
 
 #[derive(Clone)]
 pub struct Namespace {
@@ -308,81 +248,5 @@ impl Namespace {
             .filter(|line| line.contains(&here))
             .filter_map(|line| serde_json::from_str::<Value>(line).ok());
         Ok(entries.map(|entry| format!("{} {}", entry["verb"], entry["requestURI"])).collect())
-    }
-}
-
-pub fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().into()
-}
-
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// The operator's Helm release.
-pub struct Operator(pub Namespace);
-
-impl Operator {
-    pub async fn installed() -> Result<Self> {
-        Namespace::existing(OPERATOR_NAMESPACE).await.map(Self)
-    }
-
-    /// Sets the chart's defaults, then `flags`, and waits until only the new pods are left.
-    pub async fn configure(&self, flags: &str) -> Result<()> {
-        let chart = repository("charts/dragonfly-operator");
-        let upgrade = [
-            "upgrade",
-            "dragonfly-operator",
-            &chart,
-            "--namespace",
-            OPERATOR_NAMESPACE,
-            "--reset-values",
-            "--force-conflicts",
-        ];
-        run("helm", &[&upgrade[..], &words(flags)].concat(), "").await?;
-        eventually("the operator's pods are as configured", async || {
-            let deployment = self.0.get("Deployment", "dragonfly-operator").await?;
-            let (status, wanted) =
-                (&deployment["status"], deployment["spec"]["replicas"].as_u64().unwrap_or(0));
-            ensure!(status["observedGeneration"] == deployment["metadata"]["generation"]);
-            ensure!(
-                ["updatedReplicas", "readyReplicas"]
-                    .iter()
-                    .all(|count| status[count].as_u64().unwrap_or(0) == wanted)
-            );
-            ensure!(self.0.list("Pod", "").await?.len() as u64 == wanted);
-            Ok(())
-        })
-        .await
-    }
-
-    pub async fn stop(&self) -> Result<()> {
-        self.configure("--set replicaCount=0").await
-    }
-
-    pub async fn start(&self) -> Result<()> {
-        self.configure("").await
-    }
-
-    /// The number of the leader's node.
-    pub async fn leaders_node(&self) -> Result<String> {
-        Ok(text(&self.leader().await?["spec"]["nodeName"]).replace("node-", ""))
-    }
-
-    /// The number of a node that runs no operator.
-    pub async fn other_node(&self) -> Result<String> {
-        let pods = self.0.list("Pod", "").await?;
-        let is_free =
-            |node: &&str| pods.iter().all(|pod| pod["spec"]["nodeName"] != format!("node-{node}"));
-        Ok(["1", "2", "3"].into_iter().find(is_free).context("every node runs an operator")?.into())
-    }
-
-    /// The pod that holds the Lease.
-    pub async fn leader(&self) -> Result<Value> {
-        eventually("an operator leads", async || {
-            let holder = text(&self.0.get("Lease", LEASE).await?["spec"]["holderIdentity"]);
-            self.0.get("Pod", holder.split_once('_').context("nobody holds the Lease")?.0).await
-        })
-        .await
     }
 }

@@ -1,5 +1,7 @@
-//! The operator's process around `decide`: the Lease, caches, heartbeats, and each step's effect.
-//! It follows `controller/` and `server/session.rs`, one step at a time.
+//! The operator's process around `decide`: the Lease, caches and heartbeats. It follows
+//! `controller/`, one step at a time.
+
+mod effects;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -14,6 +16,8 @@ use crate::kubernetes::Api;
 use crate::planned::zone;
 use crate::world::{API, Dialled, World};
 use crate::{Time, Violation};
+pub use effects::Late;
+use effects::brief;
 
 const LEASE: Time = 5_000;
 const TENURE: Time = 4_000;
@@ -41,13 +45,6 @@ struct Pass {
     /// By pod UID, the process that the connection leads to.
     sessions: BTreeMap<String, u32>,
     began: Time,
-}
-
-/// A command that timed out, and is still on its way.
-pub struct Late {
-    replid: u32,
-    step: Step,
-    due: Time,
 }
 
 impl Operator {
@@ -268,199 +265,5 @@ impl World {
         pass.critical = pass.critical.saturating_sub(1);
         self.operators[index].pass = (goes_on && !pass.steps.is_empty()).then_some(pass);
         Ok(())
-    }
-
-    fn take(&mut self, index: usize, pass: &mut Pass, step: &Step) -> Result<bool, Violation> {
-        let (node, now) = (self.operators[index].node, self.now);
-        let pod = match step {
-            Step::Fence(pod) | Step::Open(pod) | Step::Promote(pod) | Step::AllowSaving(pod, _) => {
-                pod
-            }
-            Step::Follow { replica: pod, .. } | Step::CatchUp { successor: pod, .. } => pod,
-            _ => {
-                let written = self.linked(node, API) && self.write(pass, step);
-                // Replies to its own writes keep the cache current, even with no watch.
-                let cache = &mut self.operators[index].cache;
-                match step {
-                    Step::Record(record, _) if written => cache.record = record.clone(),
-                    Step::Route(..) if written => cache.service.clone_from(&self.api.service),
-                    _ => {}
-                }
-                return Ok(written);
-            }
-        };
-        let (target, replid) = (ordinal(pod), pass.sessions[&pod.uid]);
-        self.require(replid != Self::stranger().replid, || {
-            format!("Own pods only: {} went to a stranger", brief(step))
-        })?;
-        let Some(process) = self.process(target).filter(|process| process.replid == replid) else {
-            return Ok(false);
-        };
-        if process.frozen || !self.linked(node, target) {
-            let due = now + self.dice.u64(..2000);
-            self.late.push(Late { replid, step: step.clone(), due });
-            return Ok(false);
-        }
-        match step {
-            Step::CatchUp { master, .. } => {
-                self.catch_up(node, ordinal(master), target, pass.sessions[&master.uid])
-            }
-            Step::Follow { master, .. } => {
-                let ip = pass.view.pods[ordinal(master)].as_ref().map(|pod| pod.ip);
-                self.prepare_to_follow(target);
-                self.process_mut(target)
-                    .into_iter()
-                    .for_each(|process| process.pending_follow = ip.map(|ip| (ip, now)));
-                self.replicate(target).map(|()| true)
-            }
-            _ => self.command(target, step).map(|()| true),
-        }
-    }
-
-    fn prepare_to_follow(&mut self, target: usize) {
-        let attached: Vec<_> = self
-            .process(target)
-            .iter()
-            .flat_map(|master| self.attached(master))
-            .map(|(replica, _)| replica)
-            .collect();
-        for replica in attached {
-            self.process_mut(replica)
-                .and_then(|replica| replica.upstream.as_mut())
-                .into_iter()
-                .for_each(|upstream| upstream.dropped = true);
-        }
-        let Some(process) = self.process_mut(target) else { return };
-        (process.open, process.clients) = (false, false);
-        process.partial_sync = false;
-        process.may_save = false;
-    }
-
-    fn command(&mut self, target: usize, step: &Step) -> Result<(), Violation> {
-        let Some(process) = self.process_mut(target) else { return Ok(()) };
-        match step {
-            Step::Fence(_) => (process.open, process.clients) = (false, false),
-            Step::Open(_) => (process.open, process.partial_sync) = (true, true),
-            Step::AllowSaving(_, allowed) => {
-                (process.may_save, process.saved_at) = (*allowed, None)
-            }
-            Step::Promote(_) => {
-                let before = process.clone();
-                process.promote();
-                self.truth.note_promotion(&before);
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn catch_up(
-        &mut self,
-        node: usize,
-        master: usize,
-        successor: usize,
-        replid: u32,
-    ) -> Result<bool, Violation> {
-        let reached = self.process(master).filter(|process| {
-            process.replid == replid && !process.frozen && self.linked(node, master)
-        });
-        let Some(target) = reached.map(Process::offset) else { return Ok(false) };
-        self.replicate(successor)?;
-        Ok(self
-            .process(successor)
-            .and_then(|replica| replica.upstream.as_ref()?.offset)
-            .is_some_and(|offset| offset >= target))
-    }
-
-    fn write(&mut self, pass: &mut Pass, step: &Step) -> bool {
-        let api = &mut self.api;
-        match step {
-            Step::Record(record, _) if api.record_version == pass.view.record_version => {
-                self.backups.push(std::mem::replace(&mut api.record, record.clone()));
-                api.record_version += 1;
-                pass.view.record_version = api.record_version;
-            }
-            Step::Route(pod, record)
-                if api.service_version == pass.view.service_version && api.service.is_some() =>
-            {
-                api.service = Some(Route { pin: Some(pod.name.clone()), record: record.clone() });
-                api.service_version += 1;
-            }
-            Step::Resize(size) if api.size_version == pass.view.size_version => {
-                (api.size, api.size_version) = (*size as usize, api.size_version + 1)
-            }
-            Step::Stamp(ordinal, record) => drop(api.claims.insert(*ordinal, record.clone())),
-            Step::CloseBudget(closed) => api.budget_closed = *closed,
-            Step::Mark(pod, _) | Step::Evict(pod, _) | Step::Replace(pod) => {
-                let Some(object) =
-                    api.pods[ordinal(pod)].as_mut().filter(|object| object.id == *pod)
-                else {
-                    return false;
-                };
-                match step {
-                    Step::Mark(_, marks) => object.marks = marks.clone(),
-                    Step::Replace(_) => object.deleted = object.deleted.or(Some((self.now, false))),
-                    _ => object.deleted = Some((self.now, true)),
-                }
-            }
-            _ => return false,
-        }
-        true
-    }
-
-    /// A frozen process reads its sockets when it thaws; a cut link delivers some time after it heals.
-    pub fn deliver_late_commands(&mut self) -> Result<(), Violation> {
-        for late in std::mem::take(&mut self.late) {
-            let Some((target, process)) =
-                self.processes().find(|(_, process)| process.replid == late.replid)
-            else {
-                continue;
-            };
-            let is_blocked = process.frozen
-                || self.operators.iter().any(|operator| !self.linked(operator.node, target));
-            if is_blocked {
-                self.late.push(Late {
-                    due: if process.frozen { 0 } else { self.now + self.dice.u64(..2000) },
-                    ..late
-                });
-            } else if self.now < late.due {
-                self.late.push(late);
-            } else if matches!(late.step, Step::Fence(_) | Step::Open(_) | Step::Promote(_)) {
-                self.tell(|_| format!("a command arrives late: {}", brief(&late.step)));
-                self.command(target, &late.step)?;
-            }
-        }
-        Ok(())
-    }
-}
-
-fn brief(step: &Step) -> String {
-    let name = |pod: &Option<PodId>| pod.as_ref().map_or("-".into(), |pod| pod.name.clone());
-    match step {
-        Step::Record(record, cause) => {
-            let (epoch, master, successor) =
-                (record.epoch, name(&record.master), name(&record.successor));
-            format!(
-                "record epoch {epoch}, master {master}, successor {successor}, lineage {:?}, behind {:?}, {cause:?}",
-                record.lineage, record.behind
-            )
-        }
-        Step::Fence(pod) => format!("fence {}", pod.name),
-        Step::Open(pod) => format!("open {}", pod.name),
-        Step::CatchUp { master, successor } => {
-            format!("let {} catch up with {}", successor.name, master.name)
-        }
-        Step::Promote(pod) => format!("promote {}", pod.name),
-        Step::Mark(pod, marks) => format!("label {} {:?}", pod.name, marks.role),
-        Step::Route(pod, _) => format!("route to {}", pod.name),
-        Step::Follow { replica, master } => format!("point {} at {}", replica.name, master.name),
-        Step::Evict(pod, why) => format!("evict {} ({why:?})", pod.name),
-        Step::Replace(pod) => format!("replace {}", pod.name),
-        Step::AllowSaving(pod, allowed) => format!("let {} save: {allowed}", pod.name),
-        Step::Stamp(ordinal, _) => format!("stamp the claim of df-{ordinal}"),
-        Step::FollowOutside(pod) => format!("point {} at the outside master", pod.name),
-        Step::Resize(size) => format!("resize to {size}"),
-        Step::CloseBudget(closed) => format!("close the budget: {closed}"),
-        Step::Schedule(pod, saves) => format!("schedule {} {saves}", pod.name),
     }
 }
