@@ -50,13 +50,14 @@ impl Events {
         note.truncate(note.floor_char_boundary(LONGEST_NOTE));
         let event =
             Event { type_, reason, note: Some(note), action: "Reconcile".into(), secondary: None };
-        // A shared recorder would merge two failovers into one event, and keep the first's text.
-        let (recorder, about) = (
-            Recorder::new(self.context.client.clone(), "dragonfly-operator".into()),
-            self.about.clone(),
-        );
+        let (client, about) = (self.context.client.clone(), self.about.clone());
         let send = async move {
-            if let Err(error) = within(&EVENTS, recorder.publish(&event, &about)).await {
+            // A shared recorder would merge two failovers into one event, and keep the first's text.
+            let record = async || {
+                Recorder::new(client, "dragonfly-operator".into()).publish(&event, &about).await
+            };
+            // The request is made only when its turn has come, so that a long queue stays small.
+            if let Err(error) = within(&EVENTS, async { Box::pin(record()).await }).await {
                 info!(%error, "an event was not recorded");
             }
         };

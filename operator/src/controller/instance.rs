@@ -1,5 +1,5 @@
-//! One instance's task: passes that observe, decide and act, and beside them the upkeep of its
-//! objects, so that a failover never waits for that.
+//! One instance's task: its passes, and beside them the upkeep of its objects and the delivery of its
+//! users and settings, so that a failover waits for neither.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -8,30 +8,16 @@ use std::time::Duration;
 use futures::FutureExt;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
-use tracing::{Instrument, debug, error, info_span, warn};
+use tokio::time::sleep;
+use tracing::{Instrument, error, info_span};
 
 use super::access::Access;
-use super::act::{Actor, Error};
 use super::events::Events;
-use super::notice::Notice;
-use super::peers::Peers;
-use super::snapshot::Snapshot;
-use super::status::{self, Facts};
-use super::upkeep::{Outcome, Upkeep};
-use super::{Context, Key, fresh, saves, storage};
-use crate::election::{self, Observed, Plan, Step, SyncState, Timers, Verdict, Wait};
-use crate::request::{BRISK, Lane, URGENT};
-use crate::retry::Retry;
+use super::passes::Passes;
+use super::upkeep::Upkeep;
+use super::{Context, Key};
 
-/// What heartbeats and watches cannot show, such as a broken link, is seen this much later at most.
-const SETTLED: Duration = Duration::from_secs(3);
-const WAITING: Duration = Duration::from_secs(1);
-const CHANGING: Duration = Duration::from_millis(100);
-/// A change that has not moved for ten times a pause is looked at less often, down to this.
-const STALLED: Duration = Duration::from_millis(750);
-/// More passes in a row than any change needs. From then on, something is undoing our work.
-const BUSY_STREAK: u32 = 10;
+const AFTER_PANIC: Duration = Duration::from_secs(1);
 
 pub(super) struct Running {
     pub uid: String,
@@ -84,23 +70,7 @@ async fn run(
             wake.notify_one();
         });
         let access = Access::new(&context, &key, wake.clone());
-        let (peers, timers, born) =
-            (Peers::new(wake.clone(), access.keyring()), Timers::default(), Instant::now());
-        let passes = Passes {
-            context: &context,
-            key: &key,
-            uid: &uid,
-            events: &events,
-            access: &access,
-            outcome,
-            peers,
-            timers,
-            born,
-            moved: born,
-            warned: None,
-            snapshots: saves::Requests::default(),
-        }
-        .run(&wake);
+        let passes = Passes::new(&context, &key, &uid, &events, &access, outcome, &wake).run();
         if AssertUnwindSafe(async { tokio::join!(passes, upkeep, access.run(&wake_access)) })
             .catch_unwind()
             .await
@@ -108,193 +78,6 @@ async fn run(
         {
             error!("starting afresh after a panic");
         }
-        sleep(WAITING).await;
+        sleep(AFTER_PANIC).await;
     }
-}
-
-struct Passes<'a> {
-    context: &'a Arc<Context>,
-    key: &'a Key,
-    uid: &'a str,
-    events: &'a Events,
-    access: &'a Access,
-    outcome: watch::Receiver<Option<Outcome>>,
-    peers: Peers,
-    timers: Timers,
-    born: Instant,
-    /// When the last step was taken, or the status last changed.
-    moved: Instant,
-    /// The UID of the last pod that was said to take its data with it.
-    warned: Option<String>,
-    snapshots: saves::Requests,
-}
-
-impl Passes<'_> {
-    async fn run(mut self, wake: &Notify) {
-        let mut retry = Retry::new(Duration::from_millis(20), Duration::from_secs(1));
-        let mut streak = 0;
-        loop {
-            // On the heap, so that an instance which waits does not hold the room for a pass.
-            let outcome = Box::pin(self.pass()).await;
-            match &outcome {
-                Ok(_) => {}
-                Err(error) if error.is_outdated() => debug!(%error, "the view was out of date"),
-                Err(error) => {
-                    self.context.metrics.failed_passes.inc();
-                    warn!(%error, "a pass failed; looking again");
-                }
-            }
-            if let Ok(Some(pause)) = outcome {
-                streak = 0;
-                retry.reset();
-                timeout(pause, wake.notified()).await.ok();
-                continue;
-            }
-            streak += 1;
-            if streak > BUSY_STREAK {
-                sleep(retry.next_delay()).await;
-            }
-        }
-    }
-
-    /// Returns how long the instance can be left alone, unless there is more to do at once.
-    async fn pass(&mut self) -> Result<Option<Duration>, Error> {
-        let Some(mut snapshot) = Snapshot::cached(self.context, self.key) else {
-            return Ok(Some(SETTLED));
-        };
-        self.snapshots.collect();
-        self.peers.ask(&snapshot).await;
-        let (mut seen, mut plan) = self.decide(&snapshot);
-        if !plan.is_idle() {
-            debug!(verdict = ?plan.verdict, "confirming");
-            let live = fresh::read(self.context, self.key, &snapshot, lane(&plan)).await?;
-            if live.resource.metadata.uid.as_deref() != Some(self.uid) {
-                return Ok(Some(SETTLED));
-            }
-            if !live.has_same_pods(&snapshot) {
-                self.peers.ask(&live).await;
-            }
-            (seen, plan) = self.decide(&live);
-            snapshot = live;
-        }
-        let slowdown = self.context.slowdown();
-        self.peers.set_paces(&seen, &plan, slowdown);
-        self.access.attend(&snapshot, &self.peers.take_returned());
-        self.warn_of_emptying(&snapshot, &seen, &plan);
-
-        let Self { context, key, events, access, .. } = *self;
-        let findings = access
-            .findings(&snapshot)
-            .filter(|findings| findings.are_complete(snapshot.resource.metadata.generation));
-        findings.iter().for_each(|findings| context.board.post(key, findings.arrivals()));
-        let asked =
-            snapshot.resource.spec.as_ref().ok().and_then(|spec| spec.network_policy.as_ref());
-        let outcome = self.outcome.borrow().clone();
-        let facts = Facts {
-            snapshot: &snapshot,
-            seen: &seen,
-            plan: &plan,
-            peers: &self.peers,
-            outcome: outcome.as_ref(),
-            access: findings.as_ref(),
-            admits_scrapers: !context.settings.cluster.scrapers.is_empty()
-                || asked.is_some_and(|policy| !policy.scrapers.is_empty()),
-        };
-        let mut status = status::describe(&facts);
-        status.snapshot_request = self.snapshots.advance(&facts, events, self.peers.wake());
-        let resource = snapshot.resource.clone();
-        let mut actor = Actor {
-            context,
-            key,
-            events,
-            access,
-            peers: &mut self.peers,
-            snapshot: &snapshot,
-            seen: &seen,
-            lane: lane(&plan),
-            resource,
-        };
-        let acted = actor.carry_out(&plan).await;
-
-        let before = actor.resource.clone();
-        status.record.clone_from(&before.status.record);
-        status.master_changes.clone_from(&before.status.master_changes);
-        if status != before.status && !acted.as_ref().is_err_and(Error::is_outdated) {
-            actor.write_status(&status).await?;
-            events.transitions(&before.status, &status);
-        }
-        if status != before.status || !plan.is_idle() {
-            self.moved = Instant::now();
-        }
-        acted.map(|()| pause(&seen, &plan, self.moved.elapsed(), slowdown))
-    }
-
-    fn warn_of_emptying(&mut self, snapshot: &Snapshot, seen: &Observed, plan: &Plan) {
-        let Some(master) = seen.latest_record().master.as_ref().and_then(|id| seen.member(id))
-        else {
-            return;
-        };
-        let stops = master.terminating || plan.repairs.contains(&Step::Replace(master.id.clone()));
-        let is_durable = || {
-            let place = snapshot.pod(&master.id.uid).and_then(storage::place);
-            place.is_some() && (!master.outdated || snapshot.next_place() == place)
-        };
-        let is_deleted = snapshot.resource.metadata.deletion_timestamp.is_some();
-        if stops
-            && seen.size <= 1
-            && !is_durable()
-            && !is_deleted
-            && self.warned.as_ref() != Some(&master.id.uid)
-        {
-            self.warned = Some(master.id.uid.clone());
-            self.events.publish(Notice::emptying(&master.id));
-        }
-    }
-
-    fn decide(&mut self, snapshot: &Snapshot) -> (Observed, Plan) {
-        let outcome = self.outcome.borrow();
-        let current = outcome.as_ref().filter(|outcome| outcome.is_for(&snapshot.resource));
-        let seen = snapshot.observed(self.peers.members(snapshot), current);
-        self.timers.advance(self.born.elapsed(), &seen);
-        // Until the first upkeep has adopted it, a Service may exist that would select two masters.
-        let blind = snapshot.incomplete || (snapshot.services.is_empty() && outcome.is_none());
-        let plan = if blind {
-            Plan::idle(&seen, Verdict::Waiting(Wait::Adoption))
-        } else {
-            election::decide(&seen, &self.timers)
-        };
-        (seen, plan)
-    }
-}
-
-fn lane(plan: &Plan) -> &'static Lane {
-    if plan.steps.is_empty() { &BRISK } else { &URGENT }
-}
-
-fn pause(seen: &Observed, plan: &Plan, still_for: Duration, slowdown: u32) -> Option<Duration> {
-    let is_moving = |state: &SyncState| matches!(state, SyncState::Syncing | SyncState::Loading);
-    let is_leaving =
-        |pod| seen.member(pod).is_some_and(|master| master.terminating || !master.ready);
-    let just_followed = || {
-        seen.members.iter().any(|member| {
-            member.server().is_some_and(|server| {
-                server.pending_follow == Some(Duration::ZERO)
-                    || (!server.open && !server.is_master())
-            })
-        })
-    };
-    let is_planned = !seen.paused
-        && (seen.size != seen.wanted
-            || seen.pending_switchover().is_some()
-            || (!seen.rollout.paused && seen.members.iter().any(|member| member.outdated)));
-    let changing = (still_for / 10).clamp(CHANGING, STALLED);
-    Some(match &plan.verdict {
-        _ if !plan.is_idle() => return None,
-        Verdict::Waiting(Wait::Unanswered(_)) => CHANGING,
-        Verdict::Master { pod, .. } if is_leaving(pod) || just_followed() => changing,
-        _ if is_planned || plan.states.iter().any(is_moving) => changing,
-        _ if plan.states.iter().all(|state| *state == SyncState::Synced) => SETTLED * slowdown,
-        _ if still_for > SETTLED * 20 => WAITING * slowdown,
-        _ => WAITING,
-    })
 }

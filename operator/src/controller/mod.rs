@@ -14,6 +14,7 @@ mod history;
 mod instance;
 mod lookup;
 mod notice;
+mod passes;
 mod peers;
 pub mod pods;
 mod revision;
@@ -52,6 +53,7 @@ const FULL_PACE: usize = 250;
 const SLOWEST_PACE: u32 = 4;
 /// After a start every instance has objects to build and send.
 const UPKEEPS_AT_ONCE: usize = 8;
+const PASSES_AT_ONCE: usize = 32;
 
 pub struct Settings {
     /// Empty means all.
@@ -89,6 +91,7 @@ struct Context {
     secrets: secrets::Secrets,
     owned: BTreeMap<Kind, Cache<DynamicObject>>,
     upkeep_turns: Semaphore,
+    pass_turns: Semaphore,
 }
 
 impl Context {
@@ -170,6 +173,7 @@ impl Controller {
             secrets,
             owned,
             upkeep_turns: Semaphore::new(UPKEEPS_AT_ONCE),
+            pass_turns: Semaphore::new(PASSES_AT_ONCE),
         };
         Self { context: Arc::new(context), changes, unfilled: watches.unfilled() }
     }

@@ -28,6 +28,8 @@ pub(super) struct Peers {
     all: BTreeMap<String, Box<Peer>>,
     wake: Arc<Notify>,
     keyring: watch::Receiver<Keyring>,
+    /// The UID of the pod that gets the fast beat.
+    master: Option<String>,
 }
 
 pub(super) struct Peer {
@@ -48,7 +50,7 @@ pub(super) struct Peer {
 
 impl Peers {
     pub(super) fn new(wake: Arc<Notify>, keyring: watch::Receiver<Keyring>) -> Self {
-        Self { all: BTreeMap::new(), wake, keyring }
+        Self { all: BTreeMap::new(), wake, keyring, master: None }
     }
 
     /// The UIDs of the pods that may be new processes, or were out of reach, since the last call.
@@ -103,13 +105,14 @@ impl Peers {
     }
 
     /// Beats fast on the master and arms its self-fence. With no master, the arming stays as it is.
-    pub(super) fn set_paces(&self, seen: &Observed, plan: &Plan, slowdown: u32) {
+    pub(super) fn set_paces(&mut self, seen: &Observed, plan: &Plan, slowdown: u32) {
         let (master, guard) = match &plan.verdict {
             Verdict::Master { pod, .. } => (Some(pod), Some(plan.guard)),
             Verdict::Promoting(pod) => (Some(pod), None),
             Verdict::Standby { front, .. } => (front.as_ref(), Some(0)),
             Verdict::Waiting(_) => (seen.latest_record().master.as_ref(), None),
         };
+        self.master = master.map(|pod| pod.uid.clone());
         for (uid, peer) in &self.all {
             let is_master = master.is_some_and(|pod| pod.uid == *uid);
             // A replaced master that has not been reached must stay armed.
@@ -119,6 +122,11 @@ impl Peers {
             peer.heartbeat
                 .set_pace(if is_master { MASTER_BEAT } else { REPLICA_BEAT } * slowdown, guard);
         }
+    }
+
+    pub(super) fn misses_master(&self) -> bool {
+        let master = self.master.as_ref().and_then(|uid| self.get(uid));
+        master.is_some_and(|peer| *peer.heartbeat.contact().borrow() != Contact::Answering)
     }
 
     pub(super) fn session(&self, uid: &str) -> Option<Session> {
