@@ -8,7 +8,7 @@ target := env("CARGO_TARGET_DIR", "target")
 bin := target / "debug"
 # A backtrace of the test runner would bury the error.
 export RUST_LIB_BACKTRACE := "0"
-# The cargo profile of the operator's image in the lab.
+# The operator in the lab: dev, or release for the program that release/build makes.
 profile := env("PROFILE", "dev")
 
 [private]
@@ -94,4 +94,4 @@ generate:
 [private]
 build:
     cargo build --locked --workspace
-    @[[ {{ profile }} == dev ]] || cargo build --locked --profile {{ profile }} --package dragonfly-operator
+    @[[ {{ profile }} == dev ]] || cargo rustc --locked --release --package dragonfly-operator --bin dragonfly-operator -- -C target-feature=+crt-static

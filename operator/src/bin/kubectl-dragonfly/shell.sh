@@ -11,10 +11,12 @@ elif [ "$port" != 9999 ] && [ -n "${DFLY_requirepass:-}" ]; then
 fi
 if [ -n "$tls" ]; then
   [ ! -e /etc/dragonfly/tls/ca.crt ] || set -- --cert "$keys/tls.crt" --key "$keys/tls.key" "$@"
+  authority=$keys/ca.crt
+  [ -e "$authority" ] || authority=$keys/tls.crt
   # The connection never leaves the pod. Before 6.2, redis-cli cannot skip the check.
   case $(redis-cli --help 2>&1) in
     *--insecure*) set -- --tls --insecure "$@" ;;
-    *) [ -e "$keys/ca.crt" ] && set -- --tls --cacert "$keys/ca.crt" "$@" || set -- --tls --cacert "$keys/tls.crt" "$@" ;;
+    *) set -- --tls --cacert "$authority" "$@" ;;
   esac
 fi
 exec redis-cli -p "$port" "$@"
