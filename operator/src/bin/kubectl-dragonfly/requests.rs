@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use clap::ArgAction;
 use dragonfly_api::{Request, condition, keys};
 use dragonfly_operator::controller::{pods, storage};
+use k8s_openapi::api::core::v1::Event;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use tokio::time::{Instant, sleep};
@@ -15,6 +16,7 @@ use crate::kubectl::Kubectl;
 use crate::say;
 
 const POLL: Duration = Duration::from_millis(500);
+const EVENT_POLLS: u32 = 20;
 
 #[derive(clap::Args)]
 pub struct Waiting {
@@ -170,20 +172,7 @@ async fn follow(
         let instance = Instance::named(kubectl, name).await?;
         match look(&instance) {
             Progress::Done(result) => return say(format!("dragonfly/{name}: {result}")),
-            Progress::Refused(reason) => {
-                // The event is sent in the background.
-                sleep(2 * POLL).await;
-                let events =
-                    Instance::warnings(kubectl, "Dragonfly", name).await.unwrap_or_default();
-                let event = events.into_iter().rfind(|event| {
-                    event.reason.as_deref() == Some(reason) && !earlier.contains(event)
-                });
-                bail!(
-                    event
-                        .and_then(|event| event.message)
-                        .unwrap_or(format!("{reason}: see kubectl describe dragonfly {name}"))
-                );
-            }
+            Progress::Refused(reason) => bail!(why(kubectl, name, reason, &earlier).await),
             Progress::Waiting(news) if news != told => {
                 eprintln!("[{:>3}s] {}", began.elapsed().as_secs(), news.trim_end());
                 told = news;
@@ -197,4 +186,18 @@ async fn follow(
     Err(anyhow!(
         "timed out; the request stands until you remove the annotation {key}, and kubectl dragonfly doctor {name} says what it waits for"
     ))
+}
+
+/// The message of the new event with this reason, which may come a little after the status.
+async fn why(kubectl: &Kubectl, name: &str, reason: &str, earlier: &[Event]) -> String {
+    for _ in 0..EVENT_POLLS {
+        let events = Instance::warnings(kubectl, "Dragonfly", name).await.unwrap_or_default();
+        let is_new =
+            |event: &Event| event.reason.as_deref() == Some(reason) && !earlier.contains(event);
+        if let Some(message) = events.into_iter().rfind(is_new).and_then(|event| event.message) {
+            return message;
+        }
+        sleep(POLL).await;
+    }
+    format!("{reason}: see kubectl describe dragonfly {name}")
 }

@@ -57,6 +57,12 @@ async fn labels_and_status_are_repaired_without_replacing_the_master() -> Result
         cache.survive_a_crash(0..100).await?;
         let (master, replica) = (cache.master().await?, cache.replicas().await?.remove(0));
         let client = eventually("it serves", async || cache.connect().await).await?;
+        let replicas = cache.replicas().await?.len();
+        eventually("each sync has its event", async || {
+            ensure!(cache.events("Replicating").await?.len() >= 2 * replicas);
+            Ok(())
+        })
+        .await?;
         let resyncs = cache.events("Replicating").await?.len();
 
         let check = async || {

@@ -6,11 +6,12 @@ use dragonfly_suite::eventually;
 use dragonfly_suite::instance::Instance;
 use serde_json::json;
 
-use crate::{alone, scenario};
+use crate::alone;
 
 #[tokio::test]
 async fn a_user_too_many_waits_for_room() -> Result<()> {
-    scenario("many-users", async |namespace| {
+    // Its thousands of requests would slow the other tests.
+    alone("many-users", async |namespace, _| {
         namespace.secret("app", json!({"password": "word"})).await?;
         let spec = json!({"instanceSelector": {}, "passwordFromSecret": {"name": "app", "key": "password"}});
         let name = |number| format!("user-{number:03}");

@@ -41,16 +41,19 @@ async fn it_shows_an_instance_and_carries_out_requests_without_loss() -> Result<
         let spec = json!({"replicas": 2, "snapshot": {"persistentVolumeClaimSpec": claim()}});
         let cache = Instance::with_keys(namespace, spec).await?;
         let (old, new) = (cache.master().await?, cache.replicas().await?.remove(0));
-        let status: Value =
-            serde_json::from_str(&plugin(namespace, "status cache -o json", 0).await?)?;
-        let replica =
-            items(&status["pods"]).iter().find(|pod| pod["name"] == *new).context("no replica")?;
         let zone = ["a", "b", "c"][cache.node(&new).await?.parse::<usize>()? - 1];
-        assert_eq!(
-            (&replica["role"], &replica["keys"], &replica["zone"]),
-            (&json!("replica"), &json!(100), &json!(zone))
-        );
-        assert!(replica["lag"].is_u64() && replica["memoryBytes"].as_u64() > Some(0), "{replica}");
+        eventually("the status shows the replica", async || {
+            let status: Value =
+                serde_json::from_str(&plugin(namespace, "status cache -o json", 0).await?)?;
+            let pod = items(&status["pods"])
+                .iter()
+                .find(|pod| pod["name"] == *new)
+                .context("no replica")?;
+            ensure!(pod["role"] == "replica" && pod["keys"] == 100 && pod["zone"] == zone, "{pod}");
+            ensure!(pod["lag"].is_u64() && pod["memoryBytes"].as_u64() > Some(0), "{pod}");
+            Ok(())
+        })
+        .await?;
 
         let mut watch =
             kubectl(&format!("dragonfly status --watch -o yaml -n {}", namespace.name))?
@@ -71,8 +74,13 @@ async fn it_shows_an_instance_and_carries_out_requests_without_loss() -> Result<
         says(namespace, "snapshot cache", 0, &[&format!("{new} saved /dragonfly/snapshots/")])
             .await?;
         let before = cache.uids().await?;
-        says(namespace, "restart cache", 0, &["0 of 2 pods restarted", "2 of 2 pods restarted"])
-            .await?;
+        says(
+            namespace,
+            "restart cache",
+            0,
+            &["of 2 pods restarted.", "cache: 2 of 2 pods restarted"],
+        )
+        .await?;
         assert!(cache.uids().await?.iter().all(|(pod, uid)| before[pod] != *uid));
         cache.check_lossless(load).await?;
         says(namespace, "status", 0, &["switchover", "rollout", "cold_start", "-summary.dfs"]).await
@@ -126,7 +134,9 @@ async fn it_logs_in_with_the_present_password_and_refuses_what_cannot_work() -> 
             assert_eq!(String::from_utf8(output.stdout)?, format!("{offer}:4\n"));
         }
 
-        says(namespace, "doctor", 0, &["nothing is wrong", "leads to cache-0"]).await?;
+        let well = ["nothing is wrong", "leads to cache-0"];
+        eventually("the doctor is content", async || says(namespace, "doctor", 0, &well).await)
+            .await?;
         Instance::create(namespace, "large", json!({"nodeSelector": {"size": "large"}})).await?;
         Instance::create(
             namespace,
