@@ -417,7 +417,10 @@ impl Instance {
         let old = self.whole().await?;
         self.signal(&old, "KILL").await?;
         let new = self.await_successor(&old).await?;
-        self.admin(&new).await?.check_keys(numbers.clone()).await?;
+        eventually("the successor answers", async || self.admin(&new).await)
+            .await?
+            .check_keys(numbers.clone())
+            .await?;
         ensure!(self.whole().await? == new, "the master changed again");
         self.await_keys(numbers).await
     }

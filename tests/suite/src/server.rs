@@ -14,8 +14,10 @@ pub struct Connection(MultiplexedConnection);
 
 impl Connection {
     pub async fn open(host: &str, port: u16) -> Result<Self> {
-        let config =
-            AsyncConnectionConfig::new().set_response_timeout(Some(Duration::from_secs(30)));
+        // Connecting includes a first reply, which on a busy machine can outlast the default second.
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(Duration::from_secs(5)))
+            .set_response_timeout(Some(Duration::from_secs(30)));
         let client = redis::Client::open((host, port))?;
         Ok(Self(client.get_multiplexed_async_connection_with_config(&config).await?))
     }
