@@ -56,6 +56,10 @@ impl Requests {
             | Verdict::Standby { front: Some(pod), .. } => facts.seen.member(pod),
             _ => None,
         };
+        // The outcome is told together with the file, which only the writer's own report has.
+        if writer.is_none() {
+            return resource.status.snapshot_request.clone();
+        }
         let is_due = is_new && self.running.is_none() && facts.plan.is_idle() && !facts.seen.paused;
         let Some((writer, session)) = writer
             .filter(|_| is_due)

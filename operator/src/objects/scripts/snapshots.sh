@@ -61,7 +61,12 @@ prune() {
 }
 {
   until dir=$(setting dir) && [ -n "$dir" ]; do sleep 0.05; done
-  name=$(setting dbfilename) measured='' memory_then=0
+  # A busy server may not answer in time, which looks like an empty name.
+  for _ in 1 2 3 4 5; do
+    name=$(setting dbfilename)
+    [ -z "$name" ] || break
+  done
+  measured='' memory_then=0
   name=${name%.held-by-operator*}
   # If the operator opened the door meanwhile, it may not have seen the hold.
   if [ "$(setting maxclients)" = 0 ] && hold "-$(begun)" && [ "$(setting maxclients)" != 0 ]; then
