@@ -58,6 +58,12 @@ impl Instance {
         self.spec().map_or(&self.name, |spec| spec.service_name(&self.name))
     }
 
+    pub fn labelled_master(&self) -> Option<&Pod> {
+        self.pods
+            .iter()
+            .find(|pod| pod.labels().get(keys::ROLE).is_some_and(|role| role == "master"))
+    }
+
     pub fn condition(&self, type_: &str) -> Option<&Condition> {
         self.resource.status.condition(type_)
     }

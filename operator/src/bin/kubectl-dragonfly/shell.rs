@@ -4,7 +4,6 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use dragonfly_api::keys;
 use dragonfly_operator::controller::pods;
 use dragonfly_operator::objects::pod::CONTAINER;
 use k8s_openapi::api::core::v1::{Pod, Secret};
@@ -61,14 +60,12 @@ pub async fn open(kubectl: &Kubectl, options: Options) -> Result<ExitCode> {
 
 fn target<'a>(instance: &'a Instance, asked: Option<&String>) -> Result<&'a Pod> {
     let Instance { name, pods, resource } = instance;
-    let is_labelled =
-        |pod: &&Pod| pod.labels().get(keys::ROLE).is_some_and(|role| role == "master");
     match asked.or(resource.status.master.as_ref()) {
         Some(wanted) => pods
             .iter()
             .find(|pod| pod.name_any() == *wanted)
             .with_context(|| format!("{name} has no pod {wanted:?}")),
-        None => pods.iter().find(is_labelled).with_context(|| {
+        None => instance.labelled_master().with_context(|| {
             format!("{name} has no master; run kubectl dragonfly doctor {name}, or name a --pod")
         }),
     }

@@ -1,6 +1,5 @@
 //! Where the Service leads, and why not to the master.
 
-use dragonfly_api::keys;
 use dragonfly_operator::controller::pods;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -45,14 +44,13 @@ fn why_none(evidence: &Evidence) -> String {
             .collect::<Vec<_>>()
     };
     let nearest = own.iter().min_by_key(|pod| unmatched(pod).len());
-    let is_labelled = |pod: &Pod| pod.labels().get(keys::ROLE).is_some_and(|role| role == "master");
     match nearest.map(|pod| (pod, unmatched(pod).pop())) {
         None => "The Service has no pod to lead to.".into(),
         Some((pod, None)) if pods::has_condition(pod, "Ready") => {
             format!("{} is selected and Ready, but Kubernetes has yet to list it.", pod.name_any())
         }
         Some((pod, None)) => format!("The Service selects {}, which is not Ready.", pod.name_any()),
-        Some(_) if !own.iter().any(is_labelled) => {
+        Some(_) if evidence.instance.labelled_master().is_none() => {
             "No pod has the label role=master, which the Service selects.".into()
         }
         Some((pod, Some((key, value)))) => {
@@ -72,18 +70,16 @@ fn why_wrong(evidence: &Evidence, endpoint: &str) -> Option<String> {
     // A replica that is linked has this master's data, or is about to.
     let has_other_data =
         evidence.readings.iter().flatten().any(|other| other.keys > 0 && !other.is_linked);
-    match () {
-        () if !server.is_open => {
-            Some(format!("The Service leads to {endpoint}, which takes no clients."))
-        }
-        () if !server.is_master && !is_standby => {
-            Some(format!("The Service leads to {endpoint}, which is a replica and refuses writes."))
-        }
-        () if server.keys == 0 && has_other_data => Some(format!(
-            "The Service leads to {endpoint}, which is empty, while another pod has data."
-        )),
-        () => None,
-    }
+    let flaw = if !server.is_open {
+        "takes no clients"
+    } else if !server.is_master && !is_standby {
+        "is a replica and refuses writes"
+    } else if server.keys == 0 && has_other_data {
+        "is empty, while another pod has data"
+    } else {
+        return None;
+    };
+    Some(format!("The Service leads to {endpoint}, which {flaw}."))
 }
 
 fn cure(evidence: &Evidence) -> String {
