@@ -32,10 +32,18 @@ pub const SNAPSHOT_OWNERS: &str = "dragonflydb.io/snapshot-owners";
 /// Annotation on a `Dragonfly`: `<pod>@<epoch>`, the pod to elect when the operator will not
 /// choose by itself. The epoch makes it apply once.
 pub const ELECT: &str = "dragonflydb.io/elect";
+/// Annotation on a `Dragonfly`: a version that may be rolled back to, although it may be unable
+/// to load the data.
+pub const ALLOW_DOWNGRADE: &str = "dragonflydb.io/allow-downgrade";
 /// Annotation on the Service and on masters' claims: a copy of `status.record` that outlives the status.
 pub const RECORD: &str = "dragonflydb.io/record";
 /// Annotation on owned objects: the label and annotation keys that the operator put there.
 pub const MANAGED_KEYS: &str = "dragonflydb.io/managed-keys";
+/// Annotation on owned objects: the name under which the operator made or adopted it. A copy has
+/// the labels and perhaps the owner, but another name.
+pub const MADE_AS: &str = "dragonflydb.io/made-as";
+/// Annotation on the StatefulSet while the spec or the operator's flag names its image.
+pub const IMAGE_GIVEN: &str = "dragonflydb.io/image-given";
 /// Annotation on the StatefulSet: a digest of the claim templates that the spec asked for.
 pub const CLAIMS_DIGEST: &str = "dragonflydb.io/claims-digest";
 /// Annotation on the disruption budget, while it allows no eviction because no replica is synced.

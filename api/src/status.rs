@@ -46,8 +46,8 @@ pub struct DragonflyStatus {
     /// The last `dragonflydb.io/snapshot` request that was dealt with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot_request: Option<Request>,
-    /// `Ready`, `Available`, `SpecApplied`, `UpToDate`, `Protected`, `Configured`, `Secured` and
-    /// `Snapshots`.
+    /// `Ready`, `Available`, `SpecApplied`, `UpToDate`, `Protected`, `Configured`, `Secured`,
+    /// `Snapshots` and `Permitted`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The operator's record of who is master. It is written before each change of master.
@@ -93,6 +93,9 @@ pub struct Record {
     /// The pod that is being promoted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub successor: Option<PodId>,
+    /// The successor is promoted only once the master is fenced.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub handover: bool,
     /// The UIDs of the pods whose copy was falling behind when the master was last seen.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub behind: Vec<String>,
@@ -213,4 +216,6 @@ pub mod condition {
     pub const SECURED: &str = "Secured";
     /// Snapshots load and save. Only instances that keep them have this.
     pub const SNAPSHOTS: &str = "Snapshots";
+    /// The operator has the rights and the CRDs that it needs. It is there only while some lack.
+    pub const PERMITTED: &str = "Permitted";
 }

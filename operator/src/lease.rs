@@ -3,12 +3,14 @@
 
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::select_ok;
 use k8s_openapi::api::coordination::v1::{Lease as Record, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Api, ObjectMeta, PostParams};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
 use crate::request::{self, LEASE, within};
@@ -16,8 +18,10 @@ use crate::request::{self, LEASE, within};
 /// The Go operator's, so that the two never act at once.
 pub const NAME: &str = "31079dea.dragonflydb.io";
 const DURATION: Duration = Duration::from_secs(5);
-/// A leader stops this long after it sent its last good renewal, well before another may start.
-const TENURE: Duration = Duration::from_secs(4);
+/// A leader stops this long before another may start.
+const MARGIN: Duration = Duration::from_secs(1);
+/// A write that is this much later than usual may be on a dead connection, so it is sent again.
+const RESEND: Duration = Duration::from_secs(2);
 const RENEW: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(500);
 
@@ -57,6 +61,8 @@ pub struct Lease {
     until: watch::Sender<Instant>,
     /// The record as last read or written, and since when its spec has been so.
     seen: Option<(Record, Instant)>,
+    /// How long the last writes took. An admission webhook may hold each for many seconds.
+    delay: Duration,
 }
 
 impl Lease {
@@ -69,6 +75,7 @@ impl Lease {
             identity,
             until: watch::Sender::new(Instant::now()),
             seen: None,
+            delay: Duration::ZERO,
         }
     }
 
@@ -148,20 +155,41 @@ impl Lease {
             spec.lease_transitions =
                 Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
-        spec.lease_duration_seconds = i32::try_from(DURATION.as_secs()).ok();
+        // It must outlast this write and the next.
+        let duration = DURATION + Duration::from_secs(self.delay.as_secs() * 2);
+        spec.lease_duration_seconds = i32::try_from(duration.as_secs()).ok();
         spec.renew_time = now;
 
-        let (sent, params) = (Instant::now(), PostParams::default());
-        let written = match exists {
-            true => within(&LEASE, self.api.replace(NAME, &params, &record)).await?,
-            false => within(&LEASE, self.api.create(&params, &record)).await?,
-        };
-        self.seen = Some((written, sent));
-        self.until.send_replace(sent + TENURE);
+        let sent = Instant::now();
+        let until = sent + duration - MARGIN;
+        // A shorter duration may be stored even if no reply comes.
+        self.until.send_modify(|held| *held = until.min(*held));
+        let written = self.write(&record, exists).await;
+        if matches!(&written, Ok(_) | Err(request::Error::Refused(_))) {
+            self.delay = sent.elapsed().max(self.delay * 3 / 4);
+        }
+        self.seen = Some((written?, sent));
+        self.until.send_replace(until);
         if taking {
             info!(identity = self.identity, "took the Lease");
         }
         Ok(true)
+    }
+
+    /// Both attempts name the same version, so at most one is stored.
+    async fn write(&self, record: &Record, exists: bool) -> Result<Record, request::Error> {
+        let params = PostParams::default();
+        let send = async || match exists {
+            true => request::write(&LEASE, self.api.replace(NAME, &params, record)).await,
+            false => request::write(&LEASE, self.api.create(&params, record)).await,
+        };
+        let mut first = send().boxed();
+        tokio::select! {
+            outcome = &mut first => outcome,
+            () = sleep(self.delay + RESEND) => {
+                select_ok([first, send().boxed()]).await.map(|(written, _)| written)
+            }
+        }
     }
 
     async fn read(&mut self) -> Result<(), request::Error> {

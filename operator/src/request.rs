@@ -2,29 +2,44 @@
 //! calls under way. Without that, many failures at once would slow the API server until every call
 //! timed out, the Lease's too.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
+
+/// The API server ends a write by itself after 34 s. Until then an admission webhook may be
+/// holding it, and to hang up would cancel it.
+const LONGEST: Duration = Duration::from_secs(35);
 
 /// Calls of one urgency. They wait only for one another.
 pub struct Lane {
+    /// For a read. It is short, so that a dead connection is soon given up.
     deadline: Duration,
+    /// How often it is doubled at present, since the API server may be slow rather than gone.
+    doublings: AtomicU32,
     turns: Semaphore,
 }
 
 impl Lane {
     const fn new(seconds: u64, at_once: usize) -> Self {
-        Self { deadline: Duration::from_secs(seconds), turns: Semaphore::const_new(at_once) }
+        Self {
+            deadline: Duration::from_secs(seconds),
+            doublings: AtomicU32::new(0),
+            turns: Semaphore::const_new(at_once),
+        }
     }
 }
 
-pub static LEASE: Lane = Lane::new(2, 1);
+pub static LEASE: Lane = Lane::new(2, 2);
 /// For calls that a change of master waits on.
 pub static URGENT: Lane = Lane::new(3, 8);
 /// For statuses and repairs.
 pub static BRISK: Lane = Lane::new(3, 4);
 pub static EVENTS: Lane = Lane::new(3, 2);
-/// For the upkeep, and for Secrets. It leaves time for admission webhooks.
+/// For putting users and settings on pods.
+pub static DELIVERY: Lane = Lane::new(3, 8);
+/// For the upkeep, and for Secrets.
 pub static PATIENT: Lane = Lane::new(35, 24);
 
 #[derive(Debug, thiserror::Error)]
@@ -49,21 +64,67 @@ impl Error {
         causes.any(|cause| cause.reason == "NamespaceTerminating")
     }
 
+    pub fn is_forbidden(&self) -> bool {
+        matches!(self, Self::Refused(status) if status.code == 403)
+    }
+
     /// The same request would be refused again.
     pub fn is_refusal(&self) -> bool {
         matches!(self, Self::Refused(status) if !self.is_outdated() && status.code != 429)
     }
 }
 
+/// For a read.
 pub async fn within<T>(
     lane: &Lane,
     call: impl Future<Output = kube::Result<T>>,
 ) -> Result<T, Error> {
     let _turn = lane.turns.acquire().await;
-    tokio::time::timeout(lane.deadline, call).await.map_err(|_| Error::TimedOut)?.map_err(|error| {
-        match error {
-            kube::Error::Api(status) => Error::Refused(status),
-            other => Error::Failed(Box::new(other)),
-        }
+    let (doublings, sent) = (lane.doublings.load(Ordering::Relaxed), Instant::now());
+    let outcome = finish((lane.deadline * (1 << doublings)).min(LONGEST), call).await;
+    match outcome {
+        Err(Error::TimedOut) => lane.doublings.store((doublings + 1).min(5), Ordering::Relaxed),
+        _ if sent.elapsed() < lane.deadline => lane.doublings.store(0, Ordering::Relaxed),
+        _ => {}
+    }
+    outcome
+}
+
+pub async fn write<T>(
+    lane: &Lane,
+    call: impl Future<Output = kube::Result<T>>,
+) -> Result<T, Error> {
+    let _turn = lane.turns.acquire().await;
+    finish(LONGEST, call).await
+}
+
+async fn finish<T>(
+    deadline: Duration,
+    call: impl Future<Output = kube::Result<T>>,
+) -> Result<T, Error> {
+    timeout(deadline, call).await.map_err(|_| Error::TimedOut)?.map_err(|error| match error {
+        kube::Error::Api(status) => Error::Refused(status),
+        other => Error::Failed(Box::new(other)),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn reply_after(seconds: u64) -> kube::Result<()> {
+        tokio::time::sleep(Duration::from_secs(seconds)).await;
+        Ok(())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_call_gets_through() {
+        let lane = Lane::new(3, 1);
+        assert!(write(&lane, reply_after(30)).await.is_ok());
+        let mut reads = Vec::new();
+        for seconds in [10, 10, 10, 10, 0, 10] {
+            reads.push(within(&lane, reply_after(seconds)).await.is_ok());
+        }
+        assert_eq!(reads, [false, false, true, true, true, false]);
+    }
 }

@@ -3668,8 +3668,8 @@ spec:
             properties:
               conditions:
                 description: |-
-                  `Ready`, `Available`, `SpecApplied`, `UpToDate`, `Protected`, `Configured`, `Secured` and
-                  `Snapshots`.
+                  `Ready`, `Available`, `SpecApplied`, `UpToDate`, `Protected`, `Configured`, `Secured`,
+                  `Snapshots` and `Permitted`.
                 items:
                   properties:
                     lastTransitionTime:
@@ -3827,6 +3827,9 @@ spec:
                     description: Rises with each change of master, begun or called off.
                     format: int64
                     type: integer
+                  handover:
+                    description: The successor is promoted only once the master is fenced.
+                    type: boolean
                   lineage:
                     description: The `master_replid` of the master, then those of the masters before it.
                     items:

@@ -16,7 +16,9 @@ spec:
   template:
     metadata:
       labels: {{- include "operator.labels" (list . .Values.podLabels) | nindent 8 }}
-      annotations: {{- toYaml .Values.podAnnotations | nindent 8 }}
+      {{- /* A mesh's proxy would take connections for a dead server. */}}
+      {{- $mesh := dict "traffic.sidecar.istio.io/excludeOutboundPorts" "6379,9999" "config.linkerd.io/skip-outbound-ports" "6379,9999" }}
+      annotations: {{- toYaml (mergeOverwrite $mesh (.Values.podAnnotations | default dict)) | nindent 8 }}
     spec:
       serviceAccountName: {{ include "operator.serviceAccount" . }}
       terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
@@ -36,8 +38,10 @@ spec:
             - weight: 100
               podAffinityTerm:
                 topologyKey: kubernetes.io/hostname
+                {{- if semverCompare ">=1.31.0-0" .Capabilities.KubeVersion.Version }}
                 # During an upgrade, the pods that are leaving must not push the new ones together.
                 matchLabelKeys: [pod-template-hash]
+                {{- end }}
                 labelSelector:
                   matchLabels: {{- include "operator.selector" . | nindent 20 }}
       {{- end }}

@@ -9,7 +9,7 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Client, ResourceExt};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Duration, sleep, timeout};
-use tracing::warn;
+use tracing::{debug, warn};
 
 use super::Key;
 use super::watched::{Kept, Watched};
@@ -21,6 +21,31 @@ const WATCH_SECONDS: u32 = 60;
 const LIST_DEADLINE: Duration = Duration::from_secs(90);
 /// Each page is in memory whole.
 const PAGE: u32 = 100;
+
+/// Why a kind cannot be watched.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Lack {
+    Right,
+    Definition,
+}
+
+impl Lack {
+    fn of(error: &watcher::Error) -> Option<Self> {
+        use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
+        let status = match error {
+            InitialListFailed(kube::Error::Api(status))
+            | WatchStartFailed(kube::Error::Api(status))
+            | WatchFailed(kube::Error::Api(status))
+            | watcher::Error::WatchError(status) => status,
+            _ => return None,
+        };
+        match status.code {
+            403 => Some(Self::Right),
+            404 => Some(Self::Definition),
+            _ => None,
+        }
+    }
+}
 
 struct Entry<K> {
     name: String,
@@ -47,6 +72,8 @@ struct Shelves<K> {
     by_instance: HashMap<Key, Vec<Entry<K>>>,
     /// From namespace and name, because an edit can move an object to another instance.
     instance_of: HashMap<(String, String), Key>,
+    /// By the namespace of each watch that is refused.
+    lacks: HashMap<Option<String>, Lack>,
 }
 
 pub(super) struct Cache<K> {
@@ -61,6 +88,13 @@ impl<K: Watched> Cache<K> {
 
     fn read<T>(&self, key: &Key, read: impl Fn(&Entry<K>) -> Option<T>) -> Vec<T> {
         self.lock().by_instance.get(key).into_iter().flatten().filter_map(read).collect()
+    }
+
+    /// If there is one, an empty cache says nothing about the instance's objects.
+    pub(super) fn lack(&self, key: &Key) -> Option<Lack> {
+        let covers =
+            |scope: &Option<String>| scope.as_ref().is_none_or(|own| *own == key.namespace);
+        self.lock().lacks.iter().find(|(scope, _)| covers(scope)).map(|(_, lack)| *lack)
     }
 
     pub(super) fn keys(&self) -> Vec<Key> {
@@ -165,6 +199,7 @@ impl Watches {
         let shelves = Arc::new(Mutex::new(Shelves {
             by_instance: HashMap::new(),
             instance_of: HashMap::new(),
+            lacks: HashMap::new(),
         }));
         for namespace in &self.namespaces {
             self.unfilled.send_modify(|count| *count += 1);
@@ -196,6 +231,7 @@ struct Feed<K> {
 impl<K: Watched> Feed<K> {
     async fn run(mut self, api: Api<K>, config: watcher::Config, plural: String) {
         let mut retry = Retry::new(Duration::from_millis(200), Duration::from_secs(2));
+        let mut refused = Retry::new(Duration::from_millis(500), Duration::from_secs(10));
         let start = || watcher::watcher(api.clone(), config.clone()).boxed();
         let mut events = start();
         loop {
@@ -204,23 +240,53 @@ impl<K: Watched> Feed<K> {
                 Ok(Some(Ok(Event::Init))) => self.listed = Some(Vec::new()),
                 Ok(Some(Ok(event))) => {
                     retry.reset();
+                    let is_listed = matches!(event, Event::InitDone);
                     self.take(event);
+                    if is_listed {
+                        self.set_lack(None);
+                    }
                 }
                 Ok(Some(Err(error))) => {
-                    warn!(%error, "cannot watch {plural}; trying on");
-                    // A CRD that is not installed must not keep the other kinds from being served.
-                    if matches!(&error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404)
-                    {
-                        self.take(Event::InitDone);
+                    let Some(lack) = Lack::of(&error) else {
+                        warn!(%error, "cannot watch {plural}; trying on");
+                        sleep(retry.next_delay()).await;
+                        continue;
+                    };
+                    match self.set_lack(Some(lack)) {
+                        true => warn!(%error, "cannot watch {plural}; going on without them"),
+                        false => debug!(%error, "still cannot watch {plural}"),
                     }
-                    sleep(retry.next_delay()).await;
+                    // One kind or one namespace must not keep the others from being served.
+                    match lack {
+                        Lack::Definition => self.take(Event::InitDone),
+                        Lack::Right => self.count_as_filled(),
+                    }
+                    sleep(refused.next_delay()).await;
+                    events = start();
                 }
                 Ok(None) | Err(_) => events = start(),
             }
         }
     }
 
+    /// Says whether that is news.
+    fn set_lack(&self, lack: Option<Lack>) -> bool {
+        let mut shelves = self.cache.lock();
+        let before = match lack {
+            Some(lack) => shelves.lacks.insert(self.namespace.clone(), lack),
+            None => shelves.lacks.remove(&self.namespace),
+        };
+        before != lack
+    }
+
+    fn count_as_filled(&mut self) {
+        if let Some(unfilled) = self.unfilled.take() {
+            unfilled.send_modify(|count| *count -= 1);
+        }
+    }
+
     fn take(&mut self, event: Event<K>) {
+        let is_listed = matches!(event, Event::InitDone);
         let mut shelves = self.cache.lock();
         let mut touched = Vec::new();
         match event {
@@ -236,9 +302,6 @@ impl<K: Watched> Feed<K> {
                 touched.extend(known.iter().filter_map(|id| Some(shelves.remove(id)?.0)));
                 let listed = self.listed.take().unwrap_or_default();
                 touched.extend(listed.into_iter().map(|filed| shelves.insert(filed)));
-                if let Some(unfilled) = self.unfilled.take() {
-                    unfilled.send_modify(|count| *count -= 1);
-                }
             }
             Event::Apply(object) => {
                 let latest = match (shelves.remove(&id(&object)), self.cache.file(object)) {
@@ -258,6 +321,10 @@ impl<K: Watched> Feed<K> {
         for key in touched {
             // The receiver goes only when the process does.
             self.changed.send(key).ok();
+        }
+        drop(shelves);
+        if is_listed {
+            self.count_as_filled();
         }
     }
 }

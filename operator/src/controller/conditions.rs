@@ -6,13 +6,14 @@ use kube::ResourceExt;
 
 use super::pods;
 use super::status::Facts;
-use crate::election::{Member, SyncState, Verdict, Wait};
+use crate::election::{Member, Report, SyncState, Verdict, Wait};
 use crate::objects::{self, pod::SNAPSHOT_VOLUME};
-use crate::server::{ENDS_ON_FAILED_LOAD, OLDEST_VERSION};
+use crate::server::{ENDS_ON_FAILED_LOAD, OLDEST_VERSION, SHOWS_OFFSET};
 
 /// Enough for any message to be of use, however many pods there are.
 const MOST_LISTED: usize = 10;
 pub(super) const ROLLING_OUT: &str = "RollingOut";
+const OPEN_THE_PORT: &str = "Let the operator reach port 9999 of the pods: look at the NetworkPolicies of both namespaces, and at any service mesh.";
 
 #[derive(Clone)]
 pub(super) struct Finding {
@@ -100,6 +101,10 @@ fn waiting(facts: &Facts, wait: &Wait) -> Finding {
         Wait::Unpausing => {
             no("Paused", "No master serves, and none is elected until spec.paused is unset.")
         }
+        Wait::Pods if facts.seen.members.iter().any(|pod| is_blocked(facts, pod)) => no(
+            "AdminPortBlocked",
+            format!("No pod answers: {}. {OPEN_THE_PORT}", list(shortfalls(facts), "; ")),
+        ),
         Wait::Pods => {
             no("NoPodRunning", format!("No pod answers: {}.", list(shortfalls(facts), "; ")))
         }
@@ -107,6 +112,20 @@ fn waiting(facts: &Facts, wait: &Wait) -> Finding {
             None,
             "MasterNotAnswering",
             format!("{pod} does not answer. It is replaced if that lasts."),
+        ),
+        Wait::Blocked(pod) => finding(
+            None,
+            "AdminPortBlocked",
+            format!(
+                "{pod} does not answer on port 9999, but its pod is Ready and nothing else says that it has failed, so it stays the master. {OPEN_THE_PORT}"
+            ),
+        ),
+        Wait::OnlyDamaged(pods) => or_choose(
+            "SnapshotDamaged",
+            format!(
+                "The only data is a damaged snapshot that lacks a shard's file, on {}. Put the file back, or move the snapshot away so that an older one is loaded, and delete the pod. Going on serves only some of the keys.",
+                list(pods, ", ")
+            ),
         ),
         Wait::Loading(pods) => or_choose(
             "WaitingForLoad",
@@ -150,6 +169,16 @@ fn waiting(facts: &Facts, wait: &Wait) -> Finding {
     }
 }
 
+/// Whether kubelet sees its server run, while the operator has no way to it.
+fn is_blocked(facts: &Facts, member: &Member) -> bool {
+    let runs = facts.snapshot.pod(&member.id.uid).is_some_and(pods::is_running);
+    match member.report {
+        Report::Blocked(_) => runs,
+        Report::Silent(_) => runs && !member.was_reached,
+        _ => false,
+    }
+}
+
 /// What keeps each wanted pod from counting.
 fn shortfalls<'a>(facts: &'a Facts) -> impl Iterator<Item = String> + 'a {
     (0..facts.seen.wanted).filter_map(|ordinal| {
@@ -178,10 +207,16 @@ fn shortfall(facts: &Facts, member: &Member, state: SyncState) -> Option<String>
         SyncState::Synced => "is not Ready".into(),
         SyncState::Syncing => "is syncing".into(),
         SyncState::Disconnected => "has no link to the master".into(),
+        SyncState::Detached if facts.peers.get(uid).is_some_and(|peer| peer.cannot_follow) => {
+            "cannot connect to its master (a NetworkPolicy must allow its egress to that port, 9999 within an instance)".into()
+        }
         SyncState::Detached => "does not follow the master yet".into(),
         SyncState::Loading => "is loading its snapshot".into(),
         SyncState::Down => {
             because("is not running", facts.snapshot.pod(uid).and_then(pods::trouble))
+        }
+        SyncState::Unreachable if is_blocked(facts, member) => {
+            "runs, but its port 9999 is blocked for the operator".into()
         }
         SyncState::Unreachable => because(
             "does not answer on port 9999",
@@ -256,6 +291,19 @@ pub(super) fn spec_applied(facts: &Facts) -> Finding {
             "spec.replicaOf: following would erase this instance's data. Remove the field, or empty the instance with FLUSHALL.",
         );
     }
+    if let Some((pod, error)) = facts.failed_save {
+        let give_up = match facts.seen.wanted {
+            0 => format!("scale statefulset {} --replicas=0", facts.seen.name),
+            _ => format!("delete pod {pod}"),
+        };
+        return no(
+            "SaveFailed",
+            format!(
+                "spec.snapshot: the change is held, since {pod} cannot save and would lose its writes: {error}. Free or enlarge the volume, and it goes on. Or set spec.replicas to 2, so that a replica carries the data. To lose those writes: kubectl -n {} {give_up}",
+                resource.namespace().unwrap_or_default()
+            ),
+        );
+    }
     match outcome.problems.first() {
         Some(first) => no(first.reason, list(&outcome.problems, ". ")),
         None => yes(
@@ -310,7 +358,7 @@ pub(super) fn up_to_date(facts: &Facts) -> Finding {
     match facts.outcome.filter(|outcome| outcome.is_for(&facts.snapshot.resource)) {
         _ if seen.paused => waits("RolloutPaused", "Unset spec.paused to go on"),
         _ if seen.rollout.paused => waits("RolloutPaused", "Unset spec.rollout.paused to go on"),
-        Some(outcome) if outcome.pods_held_back => {
+        Some(outcome) if outcome.pods_held_back || facts.failed_save.is_some() => {
             waits("RolloutBlocked", "The spec is not applied: see the SpecApplied condition")
         }
         _ if !unfinished.is_empty() => waits(ROLLING_OUT, &format!("Waiting, since {unfinished}")),
@@ -332,10 +380,15 @@ pub(super) fn protected(facts: &Facts) -> Finding {
     if let Some(pods) = pods_where(facts, |member, _| {
         version(member).is_some_and(|version| version < OLDEST_VERSION)
     }) {
+        let oldest = facts.seen.members.iter().filter_map(version).min();
+        let risk = match oldest < Some(SHOWS_OFFSET) {
+            true => "failover may pick a worse copy or none",
+            false => "a second failure during a failover can leave a worse copy as the master",
+        };
         return no(
             "ServerTooOld",
             format!(
-                "spec.image: the server is older than {OLDEST_VERSION} on {pods}, so failover may pick a worse copy or none; use {OLDEST_VERSION} or later."
+                "spec.image: the server is older than {OLDEST_VERSION} on {pods}, so {risk}; use {OLDEST_VERSION} or later."
             ),
         );
     }

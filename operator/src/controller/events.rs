@@ -3,15 +3,22 @@
 use std::sync::Arc;
 
 use dragonfly_api::{DragonflyStatus, Record, condition};
-use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::core::v1::{self, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{Api, ObjectMeta, PostParams};
 use kube::runtime::events::{Event, EventType, Recorder};
+use tokio::sync::Semaphore;
 use tracing::{Instrument, info, warn};
 
 use super::notice::Notice;
 use super::{Context, Key};
 use crate::election::{Cause, Observed};
-use crate::request::{EVENTS, within};
+use crate::request::{self, EVENTS};
 
+/// Room for the events that wait to be sent. Any more are only logged.
+static QUEUE: Semaphore = Semaphore::const_new(2048);
+const REPORTER: &str = "dragonfly-operator";
 /// The API server's limit, in bytes.
 const LONGEST_NOTE: usize = 1024;
 /// Reasons for not serving that pass by themselves, and that another event accounts for.
@@ -47,19 +54,18 @@ impl Events {
             EventType::Normal => info!(reason, "{note}"),
             EventType::Warning => warn!(reason, "{note}"),
         }
+        let Ok(place) = QUEUE.try_acquire() else { return };
         note.truncate(note.floor_char_boundary(LONGEST_NOTE));
         let event =
             Event { type_, reason, note: Some(note), action: "Reconcile".into(), secondary: None };
         let (client, about) = (self.context.client.clone(), self.about.clone());
         let send = async move {
-            // A shared recorder would merge two failovers into one event, and keep the first's text.
-            let record = async || {
-                Recorder::new(client, "dragonfly-operator".into()).publish(&event, &about).await
-            };
             // The request is made only when its turn has come, so that a long queue stays small.
-            if let Err(error) = within(&EVENTS, async { Box::pin(record()).await }).await {
+            let record = async { Box::pin(record(client, event, about)).await };
+            if let Err(error) = request::write(&EVENTS, record).await {
                 info!(%error, "an event was not recorded");
             }
+            drop(place);
         };
         tokio::spawn(send.in_current_span());
     }
@@ -89,7 +95,8 @@ impl Events {
                     condition::PROTECTED
                     | condition::SNAPSHOTS
                     | condition::CONFIGURED
-                    | condition::SECURED,
+                    | condition::SECURED
+                    | condition::PERMITTED,
                     "False",
                 ) if is_new => Notice::warning,
                 (condition::UP_TO_DATE, "False") if is_new => Notice::normal,
@@ -113,4 +120,28 @@ impl Events {
             }
         }
     }
+}
+
+async fn record(client: kube::Client, event: Event, about: ObjectReference) -> kube::Result<()> {
+    // A shared recorder would merge two failovers into one event, and keep the first's text.
+    match Recorder::new(client.clone(), REPORTER.into()).publish(&event, &about).await {
+        Err(kube::Error::Api(status)) if status.code == 403 => {}
+        outcome => return outcome,
+    }
+    // The Go operator's role allows events only in the core group.
+    let api = Api::namespaced(client, about.namespace.as_deref().unwrap_or_default());
+    let generate_name = about.name.as_ref().map(|name| format!("{name}-"));
+    let now = Some(Time(Timestamp::now()));
+    let event = v1::Event {
+        metadata: ObjectMeta { generate_name, ..Default::default() },
+        involved_object: about,
+        type_: Some(format!("{:?}", event.type_)),
+        reason: Some(event.reason),
+        message: event.note,
+        source: Some(EventSource { component: Some(REPORTER.into()), host: None }),
+        first_timestamp: now.clone(),
+        last_timestamp: now,
+        ..Default::default()
+    };
+    api.create(&PostParams::default(), &event).await.map(drop)
 }

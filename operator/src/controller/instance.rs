@@ -15,7 +15,7 @@ use super::access::Access;
 use super::events::Events;
 use super::passes::Passes;
 use super::upkeep::Upkeep;
-use super::{Context, Key};
+use super::{Context, Key, slices};
 
 const AFTER_PANIC: Duration = Duration::from_secs(1);
 
@@ -23,14 +23,14 @@ pub(super) struct Running {
     pub uid: String,
     context: Arc<Context>,
     key: Key,
-    /// For the passes, the upkeep and the access.
-    wakes: [Arc<Notify>; 3],
+    /// For the passes, the upkeep, the access and the EndpointSlices.
+    wakes: [Arc<Notify>; 4],
     task: JoinHandle<()>,
 }
 
 impl Running {
     pub(super) fn start(context: Arc<Context>, key: Key, uid: String) -> Self {
-        let wakes = <[Arc<Notify>; 3]>::default();
+        let wakes = <[Arc<Notify>; 4]>::default();
         let span = info_span!("instance", namespace = key.namespace, name = key.name);
         let task = tokio::spawn(
             run(context.clone(), key.clone(), uid.clone(), wakes.clone()).instrument(span),
@@ -42,8 +42,10 @@ impl Running {
         self.wakes.iter().for_each(|wake| wake.notify_one());
     }
 
-    pub(super) fn wake_access(&self) {
-        let [.., access] = &self.wakes;
+    /// A user or a NetworkPolicy has changed.
+    pub(super) fn wake_for_namespace(&self) {
+        let [_, upkeep, access, _] = &self.wakes;
+        upkeep.notify_one();
         access.notify_one();
     }
 }
@@ -60,7 +62,7 @@ async fn run(
     context: Arc<Context>,
     key: Key,
     uid: String,
-    [wake, wake_upkeep, wake_access]: [Arc<Notify>; 3],
+    [wake, wake_upkeep, wake_access, wake_slices]: [Arc<Notify>; 4],
 ) {
     loop {
         let events = Events::new(&context, &key, &uid);
@@ -71,10 +73,13 @@ async fn run(
         });
         let access = Access::new(&context, &key, wake.clone());
         let passes = Passes::new(&context, &key, &uid, &events, &access, outcome, &wake).run();
-        if AssertUnwindSafe(async { tokio::join!(passes, upkeep, access.run(&wake_access)) })
-            .catch_unwind()
-            .await
-            .is_err()
+        let slices = slices::remove_strays(&context, &key, &events, &wake_slices);
+        if AssertUnwindSafe(async {
+            tokio::join!(slices, passes, upkeep, access.run(&wake_access))
+        })
+        .catch_unwind()
+        .await
+        .is_err()
         {
             error!("starting afresh after a panic");
         }

@@ -9,13 +9,16 @@ use kube::Api;
 use super::{Context, Key};
 use crate::objects::arguments::Variables;
 use crate::objects::references::{self, Store};
-use crate::request::{self, PATIENT, within};
+use crate::request::{self, Lane, PATIENT, within};
 use crate::server::tls::Identity;
 
 /// Or a ConfigMap.
+#[derive(Default)]
 pub(super) struct Secret {
     pub version: String,
     data: BTreeMap<String, Vec<u8>>,
+    /// The operator may not read it, so it looks empty. Kubelet still can.
+    is_forbidden: bool,
 }
 
 impl Secret {
@@ -44,7 +47,7 @@ pub(super) async fn fetch(
         let references::Reference { store, name, key: entry, field, .. } = &reference;
         let id = (*store, name.clone());
         if !stores.contains_key(&id) {
-            stores.insert(id.clone(), read(context, key, *store, name).await?);
+            stores.insert(id.clone(), read(context, key, *store, name, &PATIENT).await?);
         }
         let contents = stores.get(&id).and_then(Option::as_ref);
         match contents.and_then(|contents| contents.text(entry)) {
@@ -52,7 +55,7 @@ pub(super) async fn fetch(
                 problems.extend(password(contents, name, entry, field).err())
             }
             Some(value) => variables.extend(reference.variable.map(|name| (name, value))),
-            None if reference.optional => {}
+            None if reference.optional || contents.is_some_and(|all| all.is_forbidden) => {}
             None => problems.push(missing(*store, name, entry, field, contents.is_some())),
         }
     }
@@ -83,6 +86,10 @@ pub(super) fn password(
     key: &str,
     field: &str,
 ) -> Result<String, Problem> {
+    if secret.is_some_and(|secret| secret.is_forbidden) {
+        let cure = format!("the operator may not get the Secret {name:?}; give it that right");
+        return Err(Problem { reason: "SecretForbidden", field: field.into(), cure });
+    }
     let bytes = secret
         .and_then(|secret| secret.data.get(key))
         .ok_or_else(|| missing(Store::Secret, name, key, field, secret.is_some()))?;
@@ -104,14 +111,30 @@ pub(super) async fn secret(
     key: &Key,
     name: &str,
 ) -> Result<Option<Secret>, request::Error> {
-    read(context, key, Store::Secret, name).await
+    read(context, key, Store::Secret, name, &PATIENT).await
 }
 
-async fn read(
+pub(super) async fn read(
     context: &Context,
     key: &Key,
     store: Store,
     name: &str,
+    lane: &Lane,
+) -> Result<Option<Secret>, request::Error> {
+    let outcome = get(context, key, store, name, lane).await;
+    let is_forbidden = outcome.as_ref().is_err_and(request::Error::is_forbidden);
+    if store == Store::Secret {
+        context.secrets.set_forbidden(key, name, is_forbidden);
+    }
+    if is_forbidden { Ok(Some(Secret { is_forbidden, ..Secret::default() })) } else { outcome }
+}
+
+async fn get(
+    context: &Context,
+    key: &Key,
+    store: Store,
+    name: &str,
+    lane: &Lane,
 ) -> Result<Option<Secret>, request::Error> {
     // The name becomes part of a URL.
     if !name.starts_with(char::is_alphanumeric)
@@ -124,18 +147,16 @@ async fn read(
     let found = match store {
         Store::Secret => {
             context.secrets.follow(key, name);
-            let secret = within(
-                &PATIENT,
-                Api::<v1::Secret>::namespaced(client, &key.namespace).get_opt(name),
-            )
-            .await?;
+            let secret =
+                within(lane, Api::<v1::Secret>::namespaced(client, &key.namespace).get_opt(name))
+                    .await?;
             secret.map(|secret| {
                 (secret.metadata, secret.data.into_iter().flatten().map(bytes).collect())
             })
         }
         Store::ConfigMap => {
             let map = within(
-                &PATIENT,
+                lane,
                 Api::<v1::ConfigMap>::namespaced(client, &key.namespace).get_opt(name),
             )
             .await?;
@@ -152,6 +173,7 @@ async fn read(
     Ok(found.map(|(metadata, data)| Secret {
         version: metadata.resource_version.unwrap_or_default(),
         data,
+        is_forbidden: false,
     }))
 }
 

@@ -12,14 +12,18 @@ mod fresh;
 mod gauges;
 mod history;
 mod instance;
+mod last_save;
 mod lookup;
 mod notice;
 mod passes;
 mod peers;
 pub mod pods;
+mod reached;
 mod revision;
+mod rights;
 mod saves;
 mod secrets;
+mod slices;
 mod snapshot;
 mod status;
 pub mod storage;
@@ -33,6 +37,7 @@ use std::sync::Arc;
 
 use dragonfly_api::{DragonflyUser, keys};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::{Client, ResourceExt};
 use prometheus_client::collector::Collector;
@@ -87,6 +92,10 @@ struct Context {
     pods: Cache<Pod>,
     claims: Cache<DynamicObject>,
     users: Cache<DragonflyUser>,
+    /// Other people's NetworkPolicies that limit egress, by namespace.
+    egress_policies: Cache<NetworkPolicy>,
+    stray_slices: [Cache<DynamicObject>; 2],
+    reached: reached::Reached,
     board: users::Board,
     secrets: secrets::Secrets,
     owned: BTreeMap<Kind, Cache<DynamicObject>>,
@@ -154,6 +163,11 @@ impl Controller {
             claim.labels().get(keys::APP).cloned()
         });
         let users = watches.add((), "", |_: &DragonflyUser| Some(String::new()));
+        let not_ours = format!("!{}", keys::INSTANCE);
+        let egress_policies = watches.add((), &not_ours, |policy: &NetworkPolicy| {
+            let types = policy.spec.as_ref()?.policy_types.as_ref()?;
+            types.iter().any(|type_| type_ == "Egress").then(String::new)
+        });
         // By label, since a restore strips the owner references.
         let by_label = |object: &DynamicObject| object.labels().get(keys::INSTANCE).cloned();
         let owned = Kind::ALL
@@ -169,6 +183,9 @@ impl Controller {
             pods,
             claims,
             users,
+            egress_policies,
+            stray_slices: slices::watch(&watches),
+            reached: reached::Reached::default(),
             board: users::Board::default(),
             secrets,
             owned,
@@ -201,6 +218,7 @@ impl Controller {
             tokio::select! {
                 () = leadership.gained() => {}
                 () = stand_by => return,
+                () = reached::keep_up(&self.context) => {}
             }
             info!("leading");
             let context = self.context.clone();
@@ -230,7 +248,7 @@ impl Controller {
             self.context.board.review(&key.namespace);
             let concerned =
                 running.iter().filter(|(instance, _)| instance.namespace == key.namespace);
-            return concerned.for_each(|(_, task)| task.wake_access());
+            return concerned.for_each(|(_, task)| task.wake_for_namespace());
         }
         let uid = self.context.instances.get(&key, &key.name).and_then(|instance| instance.uid());
         if running.get(&key).is_some_and(|task| Some(&task.uid) != uid.as_ref()) {

@@ -15,7 +15,7 @@ use super::peers::Peers;
 use super::snapshot::Snapshot;
 use super::status::{self, Facts};
 use super::upkeep::Outcome;
-use super::{Context, Key, fresh, saves, storage};
+use super::{Context, Key, fresh, last_save, rights, saves, storage};
 use crate::election::{self, Observed, Plan, Step, SyncState, Timers, Verdict, Wait};
 use crate::request::{BRISK, Lane, URGENT};
 use crate::retry::Retry;
@@ -26,6 +26,8 @@ const WAITING: Duration = Duration::from_secs(1);
 const CHANGING: Duration = Duration::from_millis(100);
 /// A change that has not moved for ten times a pause is looked at less often, down to this.
 const STALLED: Duration = Duration::from_millis(750);
+/// For this long, clients that a late kube-proxy leads to a demoted pod are looked for often.
+const JUST_DEMOTED: Duration = Duration::from_secs(30);
 /// More passes in a row than any change needs. From then on, something is undoing our work.
 const BUSY_STREAK: u32 = 10;
 
@@ -44,6 +46,7 @@ pub(super) struct Passes<'a> {
     /// The UID of the last pod that was said to take its data with it.
     warned: Option<String>,
     snapshots: saves::Requests,
+    last_save: last_save::LastSave,
     is_promoting: bool,
 }
 
@@ -64,12 +67,13 @@ impl<'a> Passes<'a> {
             events,
             access,
             outcome,
-            peers: Peers::new(wake.clone(), access.keyring()),
+            peers: Peers::new(context.clone(), wake.clone(), access.keyring()),
             timers: Timers::default(),
             born: Instant::now(),
             moved: Instant::now(),
             warned: None,
             snapshots: saves::Requests::default(),
+            last_save: last_save::LastSave::default(),
             is_promoting: false,
         }
     }
@@ -127,7 +131,9 @@ impl<'a> Passes<'a> {
         let (mut seen, mut plan) = self.decide(&snapshot);
         if !plan.is_idle() {
             debug!(verdict = ?plan.verdict, "confirming");
-            let live = fresh::read(self.context, self.key, &snapshot, lane(&seen, &plan)).await?;
+            let reading = fresh::read(self.context, self.key, &snapshot, lane(&seen, &plan));
+            let alarm = self.peers.alarm(seen.timeouts);
+            let Some(live) = unless(alarm, reading).await.transpose()? else { return Ok(None) };
             if live.resource.metadata.uid.as_deref() != Some(self.uid) {
                 return Ok(Some(SETTLED));
             }
@@ -142,6 +148,12 @@ impl<'a> Passes<'a> {
         self.peers.set_paces(&seen, &plan, slowdown);
         self.access.attend(&snapshot, &self.peers.take_returned());
         self.warn_of_emptying(&snapshot, &seen, &plan);
+        for step in &plan.repairs {
+            self.timers.note(step);
+            if let Step::Save(pod) = step {
+                self.last_save.begin(pod, &self.peers);
+            }
+        }
 
         let Self { context, key, events, access, .. } = *self;
         let findings = access
@@ -158,12 +170,14 @@ impl<'a> Passes<'a> {
             peers: &self.peers,
             outcome: outcome.as_ref(),
             access: findings.as_ref(),
+            failed_save: self.last_save.failure(&seen),
+            rights: rights::condition(context, key, &snapshot, outcome.as_ref()),
             admits_scrapers: !context.settings.cluster.scrapers.is_empty()
                 || asked.is_some_and(|policy| !policy.scrapers.is_empty()),
         };
         let mut status = status::describe(&facts);
         status.snapshot_request = self.snapshots.advance(&facts, events, self.peers.wake());
-        let resource = snapshot.resource.clone();
+        let (resource, alarm) = (snapshot.resource.clone(), self.peers.alarm(seen.timeouts));
         let mut actor = Actor {
             context,
             key,
@@ -175,15 +189,20 @@ impl<'a> Passes<'a> {
             lane: lane(&seen, &plan),
             resource,
         };
-        let acted = actor.carry_out(&plan).await;
+        let stepped = actor.take_steps(&plan).await;
 
         let before = actor.resource.clone();
         status.record.clone_from(&before.status.record);
         status.master_changes.clone_from(&before.status.master_changes);
-        if status != before.status && !acted.as_ref().is_err_and(Error::is_outdated) {
-            actor.write_status(&status).await?;
-            events.transitions(&before.status, &status);
-        }
+        let rest = async {
+            let acted = if stepped.is_ok() { actor.repair(&plan).await } else { stepped };
+            if status != before.status && !acted.as_ref().is_err_and(Error::is_outdated) {
+                actor.write_status(&status).await?;
+                events.transitions(&before.status, &status);
+            }
+            acted
+        };
+        let Some(acted) = unless(alarm, rest).await else { return Ok(None) };
         if status != before.status || !plan.is_idle() {
             self.moved = Instant::now();
         }
@@ -215,7 +234,8 @@ impl<'a> Passes<'a> {
     fn decide(&mut self, snapshot: &Snapshot) -> (Observed, Plan) {
         let outcome = self.outcome.borrow();
         let current = outcome.as_ref().filter(|outcome| outcome.is_for(&snapshot.resource));
-        let seen = snapshot.observed(self.peers.members(snapshot), current);
+        let mut seen = snapshot.observed(self.peers.members(snapshot), current);
+        seen.save_before_stop = self.last_save.progress(&seen);
         self.timers.advance(self.born.elapsed(), &seen);
         // Until the first upkeep has adopted it, a Service may exist that would select two masters.
         let blind = snapshot.incomplete || (snapshot.services.is_empty() && outcome.is_none());
@@ -225,6 +245,15 @@ impl<'a> Passes<'a> {
             election::decide(&seen, &self.timers)
         };
         (seen, plan)
+    }
+}
+
+/// None if the alarm comes first.
+async fn unless<T>(alarm: impl Future<Output = ()>, work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        done = work => Some(done),
+        () = alarm => None,
     }
 }
 
@@ -249,11 +278,15 @@ fn pause(seen: &Observed, plan: &Plan, still_for: Duration, slowdown: u32) -> Op
         && (seen.size != seen.wanted
             || seen.pending_switchover().is_some()
             || (!seen.rollout.paused && seen.members.iter().any(|member| member.outdated)));
+    let just_demoted =
+        || seen.members.iter().any(|member| member.demoted.is_some_and(|ago| ago < JUST_DEMOTED));
     let changing = (still_for / 10).clamp(CHANGING, STALLED);
     Some(match &plan.verdict {
         _ if !plan.is_idle() => return None,
         Verdict::Waiting(Wait::Unanswered(_)) => CHANGING,
-        Verdict::Master { pod, .. } if is_leaving(pod) || just_followed() => changing,
+        Verdict::Master { pod, .. } if is_leaving(pod) || just_followed() || just_demoted() => {
+            changing
+        }
         _ if is_planned || plan.states.iter().any(is_moving) => changing,
         _ if plan.states.iter().all(|state| *state == SyncState::Synced) => SETTLED * slowdown,
         _ if still_for > SETTLED * 20 => WAITING * slowdown,

@@ -4,15 +4,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use dragonfly_api::keys;
+use futures::FutureExt;
 use futures::future::join_all;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use super::pods;
 use super::snapshot::Snapshot;
 use super::storage::{self, Place};
-use crate::election::{Member, Observed, Plan, Report, Verdict};
+use super::{Context, pods};
+use crate::election::{Member, Observed, Plan, Report, Timeouts, Verdict};
+use crate::request::URGENT;
 use crate::server::{
     self, Contact, ENDS_ON_FAILED_LOAD, Endpoint, Heartbeat, Keyring, MASTER_BEAT, REPLICA_BEAT,
     Reading, Saves, Session, Version,
@@ -20,10 +25,15 @@ use crate::server::{
 
 /// A reading that takes this long has the heartbeat find out why.
 const SLOW: Duration = Duration::from_millis(100);
-/// A pod's script dates the snapshot within this time of the process's start, or never.
-const DATING: Duration = Duration::from_secs(6);
+/// A pod's script dates and checks the snapshot within this time of the process's start, or never.
+const DATING: Duration = Duration::from_secs(30);
+/// The same for a server with no keys, which most likely had no snapshot.
+const DATING_WHEN_EMPTY: Duration = Duration::from_secs(3);
+/// A server listens this long after its start at the latest.
+const STARTING: Duration = Duration::from_secs(5);
 
 pub(super) struct Peers {
+    context: Arc<Context>,
     /// By pod UID.
     all: BTreeMap<String, Box<Peer>>,
     wake: Arc<Notify>,
@@ -37,7 +47,13 @@ pub(super) struct Peer {
     heartbeat: Heartbeat,
     /// The connection on which the last report was read.
     session: Option<Session>,
-    following: Option<JoinHandle<()>>,
+    following: Option<JoinHandle<bool>>,
+    /// Its last `REPLICAOF` failed.
+    pub cannot_follow: bool,
+    /// It had been reached before this heartbeat began.
+    was_reached: bool,
+    /// The time for which readings have waited in vain, since the last that worked.
+    unread_for: Duration,
     report: Report,
     pub version: Option<Version>,
     pub saves: Saves,
@@ -49,8 +65,12 @@ pub(super) struct Peer {
 }
 
 impl Peers {
-    pub(super) fn new(wake: Arc<Notify>, keyring: watch::Receiver<Keyring>) -> Self {
-        Self { all: BTreeMap::new(), wake, keyring, master: None }
+    pub(super) fn new(
+        context: Arc<Context>,
+        wake: Arc<Notify>,
+        keyring: watch::Receiver<Keyring>,
+    ) -> Self {
+        Self { context, all: BTreeMap::new(), wake, keyring, master: None }
     }
 
     /// The UIDs of the pods that may be new processes, or were out of reach, since the last call.
@@ -76,30 +96,50 @@ impl Peers {
             snapshot.pod(uid).and_then(pods::ip) == Some(peer.endpoint.address.ip())
         });
         for (_, pod) in &snapshot.pods {
-            if let Some(endpoint) = pods::endpoint(pod, self.keyring.clone()) {
-                self.all
-                    .entry(pods::id(pod).uid)
-                    .or_insert_with(|| Box::new(Peer::new(endpoint, self.wake.clone())));
+            let uid = pods::id(pod).uid;
+            if !self.all.contains_key(&uid)
+                && let Some(endpoint) =
+                    pods::endpoint(pod, self.keyring.clone(), &self.context.client, &URGENT)
+            {
+                let peer =
+                    Peer::new(endpoint, self.wake.clone(), self.context.reached.contains(&uid));
+                self.all.insert(uid, Box::new(peer));
             }
         }
         join_all(self.all.values_mut().map(|peer| peer.ask())).await;
+        let answers = |uid: &&String| {
+            self.get(uid).is_some_and(|peer| matches!(peer.report, Report::Answered(_)))
+        };
+        self.master.iter().filter(answers).for_each(|uid| self.context.reached.note(uid));
     }
 
     pub(super) fn members(&self, snapshot: &Snapshot) -> Vec<Member> {
-        let member = |(ordinal, pod): &(u32, Arc<_>)| {
+        let member = |(ordinal, pod): &(u32, Arc<Pod>)| {
             let peer = self.get(&pods::id(pod).uid);
             let report = peer.map_or(Report::Down, |peer| peer.report(pods::dates_snapshot(pod)));
-            // A mesh's proxy takes connections for a server that has ended.
-            let report = if report == Report::Busy(Duration::ZERO) && pods::has_ended(pod) {
-                Report::Down
-            } else {
-                report
+            let is_new =
+                !pods::has_condition(pod, "Ready") && !pod.labels().contains_key(keys::ROLE);
+            let report = match report {
+                Report::Blocked(lasted)
+                    if !pods::is_running(pod) || (is_new && lasted < STARTING) =>
+                {
+                    Report::Down
+                }
+                // A mesh's proxy takes connections for a server that has ended.
+                Report::Busy(Duration::ZERO) if pods::has_ended(pod) => Report::Down,
+                report => report,
             };
+            let was_reached =
+                peer.is_some_and(|peer| peer.was_reached || peer.heartbeat.was_reached());
             let is_old = peer
                 .and_then(|peer| peer.version)
                 .is_some_and(|version| version < ENDS_ON_FAILED_LOAD);
             let hides_failed_load = is_old && matches!(storage::place(pod), Some(Place::Bucket(_)));
-            Member { hides_failed_load, ..pods::member(pod, *ordinal, report, snapshot) }
+            Member {
+                hides_failed_load,
+                was_reached,
+                ..pods::member(pod, *ordinal, report, snapshot)
+            }
         };
         snapshot.pods.iter().map(member).collect()
     }
@@ -129,27 +169,51 @@ impl Peers {
         master.is_some_and(|peer| *peer.heartbeat.contact().borrow() != Contact::Answering)
     }
 
+    /// Ends when the master is worse off than it was last reported, so that a failover need not
+    /// wait for what a pass is doing.
+    pub(super) fn alarm(&self, timeouts: Timeouts) -> impl Future<Output = ()> + use<> {
+        let gravity = move |report: &Report| match *report {
+            Report::Down => 3,
+            Report::Silent(lasted) if lasted >= timeouts.unreachable => 2,
+            Report::Busy(lasted) if lasted >= timeouts.hung => 2,
+            Report::Silent(_) | Report::Blocked(_) => 1,
+            Report::Busy(_) | Report::Answered(_) => 0,
+        };
+        let master = self.master.as_ref().and_then(|uid| self.get(uid));
+        let watched = master.map(|peer| (peer.heartbeat.contact(), gravity(&peer.report)));
+        async move {
+            if let Some((mut contact, known)) = watched
+                && contact.wait_for(|contact| gravity(&report(*contact)) > known).await.is_ok()
+            {
+                return;
+            }
+            std::future::pending().await
+        }
+    }
+
     pub(super) fn session(&self, uid: &str) -> Option<Session> {
         self.get(uid)?.session.clone()
     }
 
-    /// Hands the pod's connection to a `REPLICAOF`, which may outlast many passes.
+    /// Hands the pod's connection to a `REPLICAOF`, which may outlast many passes, and says whether
+    /// it worked.
     pub(super) fn start_following<F>(&mut self, uid: &str, follow: impl FnOnce(Session) -> F)
     where
-        F: Future<Output = ()> + Send + 'static,
+        F: Future<Output = bool> + Send + 'static,
     {
         let Some(peer) = self.all.get_mut(uid) else { return };
         let Some(follow) = peer.session.take().map(follow) else { return };
         let wake = self.wake.clone();
         peer.following = Some(tokio::spawn(async move {
-            follow.await;
+            let worked = follow.await;
             wake.notify_one();
+            worked
         }));
     }
 }
 
 impl Peer {
-    fn new(endpoint: Endpoint, wake: Arc<Notify>) -> Self {
+    fn new(endpoint: Endpoint, wake: Arc<Notify>, was_reached: bool) -> Self {
         let heartbeat = Heartbeat::start(endpoint.clone(), wake);
         Self {
             endpoint,
@@ -158,6 +222,9 @@ impl Peer {
             has_returned: false,
             session: None,
             following: None,
+            cannot_follow: false,
+            was_reached,
+            unread_for: Duration::ZERO,
             report: Report::Down,
             version: None,
             saves: Saves::default(),
@@ -171,27 +238,27 @@ impl Peer {
         if let Report::Answered(server) = &mut report {
             let is_new = server.is_master() && !server.open && server.offset == Some(0);
             let started = self.session.as_ref().and_then(|session| session.started);
-            let is_undated = server.keys > 0 && server.may_save == Some(true);
+            let is_undated = server.may_save == Some(true);
+            let limit = if server.keys > 0 { DATING } else { DATING_WHEN_EMPTY };
             server.loading |= will_be_dated
                 && is_new
                 && is_undated
-                && started.is_some_and(|started| started.elapsed() < DATING);
+                && started.is_some_and(|started| started.elapsed() < limit);
         }
         report
     }
 
     async fn ask(&mut self) {
         // Looked at first: one that ends during the reading may not show in it.
-        let following = self.following.as_ref().is_some_and(|task| !task.is_finished());
+        if let Some(task) = self.following.take_if(|task| task.is_finished()) {
+            self.cannot_follow = matches!(task.now_or_never(), Some(Ok(false)));
+        }
+        let following = self.following.is_some();
         let mut contact = self.heartbeat.contact();
-        let unanswered = async {
-            match contact.wait_for(|contact| *contact != Contact::Answering).await.as_deref() {
-                Ok(Contact::Refused) => Report::Down,
-                Ok(Contact::Silent(lasted)) => Report::Silent(*lasted),
-                Ok(Contact::Busy(lasted)) => Report::Busy(*lasted),
-                _ => Report::Busy(Duration::ZERO),
-            }
-        };
+        let mut unanswered = std::pin::pin!(async {
+            let contact = contact.wait_for(|contact| *contact != Contact::Answering).await;
+            contact.map_or(Report::Busy(Duration::ZERO), |contact| report(*contact))
+        });
         let hurry = async {
             sleep(SLOW).await;
             self.heartbeat.hurry();
@@ -200,19 +267,31 @@ impl Peer {
         self.complaint = None;
         self.report = tokio::select! {
             biased;
-            report = unanswered => report,
+            report = &mut unanswered => report,
             reading = read(&self.endpoint, self.session.take(), &mut self.version) => match reading {
                 Ok((session, is_new, Reading { mut server, saves, client_limit })) => {
+                    self.unread_for = Duration::ZERO;
                     self.has_returned |= is_new || client_limit != self.client_limit;
                     (self.session, self.saves, self.client_limit) = (Some(session), saves, client_limit);
                     server.pending_follow = server.pending_follow.or(following.then_some(Duration::ZERO));
                     Report::Answered(server)
                 }
-                Err(server::Error::Refused) => Report::Down,
-                Err(server::Error::Connect(_)) => Report::Silent(Duration::ZERO),
-                Err(error) => {
-                    self.complaint = error.is_answer().then(|| error.to_string());
+                // A thread that holds no data may be stuck, which the heartbeat does not show.
+                Err(Failure::Reading(server::Error::TimedOut)) => {
+                    self.unread_for += server::DEADLINE;
+                    Report::Busy(self.unread_for)
+                }
+                Err(Failure::Reading(error) | Failure::Opening(error)) if error.is_answer() && !error.is_hang_up() => {
+                    self.complaint = Some(error.to_string());
                     Report::Busy(Duration::ZERO)
+                }
+                // Only the heartbeat can tell a dead process from a policy, and is about to.
+                Err(_) => {
+                    self.heartbeat.hurry();
+                    timeout(SLOW, unanswered).await.unwrap_or_else(|_| {
+                        self.complaint = Some("it runs, but takes no new connection".into());
+                        Report::Busy(Duration::ZERO)
+                    })
                 }
             },
             never = hurry => never,
@@ -226,20 +305,35 @@ impl Drop for Peer {
     }
 }
 
+fn report(contact: Contact) -> Report {
+    match contact {
+        Contact::Refused => Report::Down,
+        Contact::Blocked(lasted) => Report::Blocked(lasted),
+        Contact::Silent(lasted) => Report::Silent(lasted),
+        Contact::Busy(lasted) => Report::Busy(lasted),
+        Contact::Answering => Report::Busy(Duration::ZERO),
+    }
+}
+
+enum Failure {
+    Opening(server::Error),
+    Reading(server::Error),
+}
+
 /// Also says whether the connection is new.
 async fn read(
     endpoint: &Endpoint,
     kept: Option<Session>,
     version: &mut Option<Version>,
-) -> Result<(Session, bool, Reading), server::Error> {
+) -> Result<(Session, bool, Reading), Failure> {
     if let Some(session) = kept {
         match session.read().await {
             Err(server::Error::Command(_)) => {}
-            reading => return reading.map(|reading| (session, false, reading)),
+            reading => return Ok((session, false, reading.map_err(Failure::Reading)?)),
         }
     }
-    let session = Session::open(endpoint).await?;
+    let session = Session::open(endpoint).await.map_err(Failure::Opening)?;
     *version = session.version;
-    let reading = session.read().await?;
+    let reading = session.read().await.map_err(Failure::Reading)?;
     Ok((session, true, reading))
 }

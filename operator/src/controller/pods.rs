@@ -1,10 +1,13 @@
 //! What a Pod object says about its server.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use dragonfly_api::{PodId, keys};
+use futures::FutureExt;
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
-use kube::ResourceExt;
+use k8s_openapi::jiff::Timestamp;
+use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 
 use super::snapshot::Snapshot;
@@ -14,6 +17,7 @@ use crate::objects::admin_port::{NEEDS_VARIABLE, PASSWORD_VARIABLE};
 use crate::objects::arguments::{DEFAULT_MAX_CLIENTS, Flags, Variables};
 use crate::objects::hooks::KEEPER;
 use crate::objects::pod::CONTAINER;
+use crate::request::{Lane, within};
 use crate::server::{Door, Endpoint, Keyring, Protection};
 
 #[derive(Debug, PartialEq)]
@@ -100,12 +104,32 @@ pub fn protection(pod: &Pod) -> Protection {
     }
 }
 
-pub(super) fn endpoint(pod: &Pod, keyring: watch::Receiver<Keyring>) -> Option<Endpoint> {
-    Some(Endpoint::new(ip(pod)?, protection(pod), keyring))
+pub(super) fn endpoint(
+    pod: &Pod,
+    keyring: watch::Receiver<Keyring>,
+    client: &Client,
+    lane: &'static Lane,
+) -> Option<Endpoint> {
+    let (own, address) = (id(pod), ip(pod)?);
+    let api = Api::<Pod>::namespaced(client.clone(), &pod.namespace()?);
+    // A cache may lag, and passwords must not go to whoever has the address by now.
+    let check = move || {
+        let (api, own) = (api.clone(), own.clone());
+        async move {
+            let live = within(lane, api.get(&own.name)).await;
+            live.is_ok_and(|live| id(&live) == own && ip(&live) == Some(address))
+        }
+        .boxed()
+    };
+    Some(Endpoint::new(address, protection(pod), keyring).checked_by(check))
 }
 
 fn server_status(pod: &Pod) -> Option<&ContainerStatus> {
     pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|status| status.name == CONTAINER)
+}
+
+pub(super) fn is_running(pod: &Pod) -> bool {
+    server_status(pod).and_then(|status| status.state.as_ref()?.running.as_ref()).is_some()
 }
 
 /// Whether kubelet has seen the server's process end, and has not started another.
@@ -212,9 +236,27 @@ pub fn node(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref()
 }
 
-pub(super) fn member(pod: &Pod, ordinal: u32, report: Report, snapshot: &Snapshot) -> Member {
+/// How long ago the pod was last replaced as the master.
+fn demoted(pod: &Pod, snapshot: &Snapshot) -> Option<Duration> {
+    let name = pod.metadata.name.as_ref();
+    let mut changes = snapshot.resource.status.master_changes.iter();
+    let change = changes.find(|change| change.from.as_ref() == name && Some(&change.to) != name)?;
+    let ago = Timestamp::now().duration_since(change.time.0).try_into().unwrap_or_default();
+    (pod.creation_timestamp()?.0 <= change.time.0).then_some(ago)
+}
+
+pub(super) fn member(pod: &Pod, ordinal: u32, mut report: Report, snapshot: &Snapshot) -> Member {
     let revision = snapshot.revision.as_ref().filter(|revision| revision.outdates(pod));
     let flags = flags(pod);
+    let is_configured = |name| {
+        let spec = snapshot.resource.spec.as_ref();
+        flags.value(name).is_some() || spec.map_or(true, |spec| spec.config.contains_key(name))
+    };
+    if let Report::Answered(server) = &mut report
+        && is_configured("replication_timeout")
+    {
+        server.replication_timeout = None;
+    }
     let mut gates = pod.spec.iter().flat_map(|spec| spec.readiness_gates.iter().flatten());
     let role = pod.labels().get(keys::ROLE);
     Member {
@@ -233,6 +275,8 @@ pub(super) fn member(pod: &Pod, ordinal: u32, report: Report, snapshot: &Snapsho
         hides_failed_load: false,
         restoring: is_restoring(pod),
         zone: None,
+        was_reached: false,
+        demoted: demoted(pod, snapshot),
         marks: Marks {
             role: [Label::Master, Label::Replica]
                 .into_iter()

@@ -134,6 +134,17 @@ pub(super) fn condition(facts: &Facts) -> Option<Finding> {
             _ => no("SnapshotDamaged", format!("{name} cannot load its snapshot: {older}.")),
         })
     });
+    let damaged = || {
+        let (member, _) =
+            pods.iter().find(|(member, _)| member.server().is_some_and(|server| server.damaged))?;
+        Some(no(
+            "SnapshotDamaged",
+            format!(
+                "The snapshot of {} lacks a shard's file, so it has loaded only some of the keys. Any complete copy is preferred.",
+                member.id.name
+            ),
+        ))
+    };
     let foreign = || {
         let owner = pods.iter().find_map(|(_, pod)| storage::foreign_owner(pod, resource))?;
         Some(no(
@@ -158,5 +169,5 @@ pub(super) fn condition(facts: &Facts) -> Option<Finding> {
         !pods.is_empty() || resource.spec.as_ref().is_ok_and(|spec| spec.snapshot.is_some());
     let fine =
         keeps_snapshots.then(|| yes("NoFailure", "No pod has failed to load or save a snapshot."));
-    unloadable.or_else(foreign).or_else(failed).or(fine)
+    unloadable.or_else(damaged).or_else(foreign).or_else(failed).or(fine)
 }

@@ -14,14 +14,18 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::Key;
+use super::conditions::list;
 use crate::retry::Retry;
 
 const WATCH_SECONDS: u32 = 60;
+const WHILE_FORBIDDEN: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct Interest {
     names: BTreeSet<String>,
     changes: u64,
+    /// Those that the operator may not read.
+    forbidden: BTreeSet<String>,
 }
 
 /// By namespace, then by instance.
@@ -62,6 +66,25 @@ impl Secrets {
             .insert(name.into());
     }
 
+    /// To be called after it was read.
+    pub(super) fn set_forbidden(&self, key: &Key, name: &str, is_forbidden: bool) {
+        let mut all = self.lock();
+        let Some(interest) = all.get_mut(&key.namespace).and_then(|all| all.get_mut(&key.name))
+        else {
+            return;
+        };
+        interest.forbidden.remove(name);
+        interest.forbidden.extend(is_forbidden.then(|| name.into()));
+    }
+
+    pub(super) fn lacks(&self, key: &Key) -> Option<String> {
+        let all = self.lock();
+        let names = list(&all.get(&key.namespace)?.get(&key.name)?.forbidden, ", ");
+        (!names.is_empty()).then(|| {
+            format!("It may not get the secrets {names}, so a change to them reaches a pod only when that restarts.")
+        })
+    }
+
     pub(super) fn forget(&self, key: &Key) {
         let mut all = self.lock();
         if all
@@ -94,7 +117,7 @@ impl Secrets {
 
     async fn run(self, api: Api<PartialObjectMeta<Secret>>) {
         let mut retry = Retry::new(Duration::from_millis(200), Duration::from_secs(2));
-        let mut version = None;
+        let (mut version, mut was_forbidden) = (None, false);
         loop {
             match timeout(
                 Duration::from_secs((WATCH_SECONDS + 10).into()),
@@ -102,6 +125,14 @@ impl Secrets {
             )
             .await
             {
+                Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
+                    if !std::mem::replace(&mut was_forbidden, true) {
+                        warn!(error = status.message, "cannot watch secrets; going on without");
+                    }
+                    // Once it is allowed again, every Secret is to be read anew.
+                    version = None;
+                    sleep(WHILE_FORBIDDEN).await;
+                }
                 Ok(Err(error)) => warn!(%error, "cannot watch secrets; trying on"),
                 _ => retry.reset(),
             }

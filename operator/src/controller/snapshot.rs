@@ -12,8 +12,8 @@ use super::pods::{self, Membership};
 use super::revision::Revision;
 use super::storage::{self, Place};
 use super::upkeep::Outcome;
-use super::{Context, Key, Stored};
-use crate::election::{Member, Observed, Route, Schedule, Timeouts};
+use super::{Context, Key, Stored, rights};
+use crate::election::{Member, Observed, Route, SaveBeforeStop, Schedule, Timeouts};
 use crate::objects::merge::{Claim, Owner};
 use crate::objects::pod::SNAPSHOT_VOLUME;
 use crate::objects::{Kind, admin_port, stranded};
@@ -62,8 +62,14 @@ impl Snapshot {
         let is_ours = |object: &Arc<DynamicObject>| {
             !matches!(owner.claim(&json!({"metadata": object.metadata})), Claim::Foreign(_))
         };
-        services
-            .retain(|service| is_ours(service) && !service.labels().contains_key(keys::SERVICE));
+        let wanted = resource.spec.as_ref().map_or(&*key.name, |spec| spec.service_name(&key.name));
+        services.retain(|service| {
+            let is_own = match service.metadata.name.as_deref() == Some(wanted) {
+                true => is_ours(service),
+                false => owner.has_made(&json!({"metadata": service.metadata})),
+            };
+            is_own && !service.labels().contains_key(keys::SERVICE)
+        });
         let named_alike = |kind| context.owned.get(&kind)?.get(key, &key.name).filter(is_ours);
         let stateful_set = named_alike(Kind::StatefulSet);
         let set_uid = stateful_set.as_ref().and_then(|set| set.uid());
@@ -76,7 +82,7 @@ impl Snapshot {
             services,
             pods: Vec::new(),
             strangers: Vec::new(),
-            incomplete: false,
+            incomplete: rights::is_blind(context, key),
         };
         for pod in candidates {
             match pods::membership(&pod, &key.name, set_uid.as_deref()) {
@@ -203,6 +209,7 @@ impl Snapshot {
                 .map(|_| if master_only { Schedule::MasterOnly } else { Schedule::EveryPod }),
             timeouts: Timeouts::new(&failover),
             self_fence: failover.self_fence,
+            save_before_stop: SaveBeforeStop::Due,
         }
     }
 }

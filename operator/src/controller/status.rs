@@ -22,6 +22,9 @@ pub(super) struct Facts<'a> {
     /// None while some pod has yet to report on the latest.
     pub access: Option<&'a access::Findings>,
     pub admits_scrapers: bool,
+    /// The master whose failed save holds a change back, and why it failed.
+    pub failed_save: Option<(&'a str, &'a str)>,
+    pub rights: Option<Finding>,
 }
 
 impl Facts<'_> {
@@ -98,6 +101,7 @@ pub(super) fn describe(facts: &Facts) -> DragonflyStatus {
         conditions: findings
             .into_iter()
             .chain(saves::condition(facts).map(|finding| (condition::SNAPSHOTS, finding)))
+            .chain(facts.rights.clone().map(|finding| (condition::PERMITTED, finding)))
             .map(|(type_, finding)| stamp(type_, finding, before.condition(type_), generation))
             .chain(access_conditions(facts))
             .collect(),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use dragonfly_api::DragonflyUser;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::{Client, Resource};
 use serde::Serialize;
@@ -78,6 +79,19 @@ impl Watched for Stored {
 impl Watched for DragonflyUser {
     fn api(client: Client, namespace: Option<&str>, (): &()) -> Api<Self> {
         typed_api(client, namespace)
+    }
+}
+
+impl Watched for NetworkPolicy {
+    fn api(client: Client, namespace: Option<&str>, (): &()) -> Api<Self> {
+        typed_api(client, namespace)
+    }
+
+    /// Only which pods it selects is of interest.
+    fn keep(mut self) -> Kept<Self> {
+        self.metadata.annotations = None;
+        self.spec.iter_mut().for_each(|spec| (spec.ingress, spec.egress) = (None, None));
+        Kept::decoded(&self)
     }
 }
 

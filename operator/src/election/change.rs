@@ -2,10 +2,10 @@
 
 use dragonfly_api::Record;
 
-use super::choice::is_given_up;
+use super::evidence::is_given_up;
 use super::{
     Cause, Eviction, Label, Live, Marks, Member, Plan, Step, Verdict, View, cold_start, handover,
-    incumbent, replication, rollout, saving, scaling, switchover,
+    incumbent, replication, rollout, saving, scaling, stalls, switchover,
 };
 
 /// Enough former masters to rank any replica that was never re-pointed.
@@ -80,6 +80,7 @@ fn promote(
     let intent = Record {
         epoch: view.record.epoch.saturating_add(1),
         successor: Some(id.clone()),
+        handover: from.is_some(),
         standby: false,
         cold_start: view
             .record
@@ -111,8 +112,8 @@ fn serve(view: &View, master: Live, record: Record, cause: Option<Cause>) -> Pla
     // The record is about to forget the old master, so this is the last chance to end it.
     let unreached =
         || seen.members.iter().filter(|member| member.is_unreachable() && !member.terminating);
-    let replaced =
-        unreached().find(|member| member.is(&view.record.master) && cause == Some(Cause::Promoted));
+    let is_unfenced = cause == Some(Cause::Promoted) && !view.record.handover;
+    let replaced = unreached().find(|member| member.is(&view.record.master) && is_unfenced);
     let evict = |member: &Member| Step::Evict(member.id.clone(), Eviction::Deposed);
     steps.extend(replaced.map(evict));
     if record != seen.record {
@@ -143,7 +144,13 @@ fn serve(view: &View, master: Live, record: Record, cause: Option<Cause>) -> Pla
         .get(&master.ordinal)
         .is_some_and(|copy| copy.master != record.master || copy.lineage != record.lineage);
     let stamp = is_unstamped.then(|| Step::Stamp(master.ordinal, copy_of(&record)));
-    let (outdated, size) = (rollout::due(view, master, &resyncs), scaling::due(view, master));
+    let (mut outdated, mut size) =
+        (rollout::due(view, master, &resyncs), scaling::due(view, master));
+    let stops_master = size == Some(0) || outdated.iter().any(|pod| pod.id == master.id);
+    if stops_master && saving::must_save_first(seen, master) {
+        (outdated, size) = (Vec::new(), size.filter(|size| *size > 0));
+        repairs.extend(saving::begin_save(seen, master));
+    }
     resyncs.due.retain(|live| {
         size.is_none_or(|size| live.ordinal < size) && outdated.iter().all(|pod| pod.id != live.id)
     });
@@ -151,6 +158,7 @@ fn serve(view: &View, master: Live, record: Record, cause: Option<Cause>) -> Pla
     repairs.extend(saving::repairs(seen, Some(master), |live| {
         replication::state(seen, master, &live)
     }));
+    repairs.extend(stalls::repairs(view, master));
     repairs.extend(stamp);
     repairs.extend(outdated.iter().map(|pod| Step::Replace(pod.id.clone())));
     repairs.extend(size.map(Step::Resize));

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::evidence::{self, Finding};
 use super::timers::Since;
 use super::{Cause, Live, Member, Report, Storage, View, Wait, cold_start, incumbent, scaling};
 
@@ -18,7 +19,7 @@ pub(super) fn choose<'a>(view: &View<'a>) -> Choice<'a> {
         || names(staying().filter(|live| !is_sound(view, *live) && !live.server.is_master()));
 
     let wait = match (unanswered_master(view), best) {
-        (Some(master), _) => Wait::Unanswered(master.id.name.clone()),
+        (Some(wait), _) => wait,
         (None, Some(winner)) => match objection(view, &ranking, winner) {
             Some(wait) => wait,
             None => return elect(view, &ranking, winner, cause(view, &ranking, winner)),
@@ -26,7 +27,7 @@ pub(super) fn choose<'a>(view: &View<'a>) -> Choice<'a> {
         (None, None) => match (loading(view), fragments()) {
             (pods, _) if !pods.is_empty() => Wait::Loading(pods),
             (_, pods) if !pods.is_empty() => Wait::OnlyFragments(pods),
-            _ => Wait::Pods,
+            _ => only_damaged(view).unwrap_or(Wait::Pods),
         },
     };
     let can_serve = |live: &Live| !(live.server.loading && live.server.is_master());
@@ -139,27 +140,19 @@ fn may_be_master(view: &View, member: &Member) -> bool {
         || (!recorded && rumoured())
 }
 
-fn unanswered_master<'a>(view: &View<'a>) -> Option<&'a Member> {
-    view.seen.members.iter().find(|member| {
-        member.is_unreachable() && may_be_master(view, member) && !is_given_up(view, member)
+fn unanswered_master(view: &View) -> Option<Wait> {
+    let members = view.seen.members.iter();
+    let mut unanswered = members.filter(|pod| pod.is_unreachable() && may_be_master(view, pod));
+    unanswered.find_map(|master| match evidence::weigh(view, master) {
+        Finding::Unanswered => Some(Wait::Unanswered(master.id.name.clone())),
+        Finding::Blocked => Some(Wait::Blocked(master.id.name.clone())),
+        Finding::Failed => None,
     })
 }
 
-/// Whether an unreachable pod has had its time.
-pub(super) fn is_given_up(view: &View, member: &Member) -> bool {
-    let timeouts = view.seen.timeouts;
-    match member.report {
-        // A replica that still gets writes shows that only the operator is cut off from it.
-        Report::Silent(lasted) => {
-            let is_fed = |live: Live| {
-                live.server.follows(member)
-                    && view.timers.offset_moved_within(live, timeouts.unreachable / 2)
-            };
-            lasted >= timeouts.unreachable && !view.seen.live().any(is_fed)
-        }
-        Report::Busy(lasted) => lasted >= timeouts.hung,
-        Report::Down | Report::Answered(_) => false,
-    }
+fn only_damaged(view: &View) -> Option<Wait> {
+    let pods = names(view.seen.live().filter(|live| live.server.damaged && !live.terminating));
+    (!pods.is_empty()).then_some(Wait::OnlyDamaged(pods))
 }
 
 /// The reason, if any, to expect a better copy than `best`.
@@ -206,8 +199,9 @@ fn objection(view: &View, ranking: &Ranking, best: Live) -> Option<Wait> {
         seen.live()
             .filter(|live| !live.terminating && !is_sound(view, *live) && live.server.keys > 0),
     );
-    (!current && best.server.keys == 0 && !fragments.is_empty())
-        .then_some(Wait::OnlyFragments(fragments))
+    let remains =
+        only_damaged(view).or((!fragments.is_empty()).then_some(Wait::OnlyFragments(fragments)));
+    remains.filter(|_| !current && best.server.keys == 0)
 }
 
 /// The pods whose load will end. A replica's does not, once its master is gone.
@@ -243,10 +237,12 @@ fn cause(view: &View, ranking: &Ranking, winner: Live) -> Cause {
     let keys = winner.server.keys;
     if winner.server.is_master() {
         let serving = winner.server.open && (winner.has_door || winner.is_labelled_master());
+        // A restore may bring no record, but it brings the pods' labels.
+        let had_master = old.is_some() || view.seen.members.iter().any(Member::is_labelled_master);
         return match ranking.generation(winner) {
             Some(0) => Cause::Rediscovered,
             None if serving && old.is_none() => Cause::Rediscovered,
-            None if keys == 0 && old.is_some() => Cause::DataLost,
+            None if keys == 0 && had_master => Cause::DataLost,
             None => Cause::ColdStart,
             Some(_) => Cause::MasterDied,
         };

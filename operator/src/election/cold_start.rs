@@ -16,6 +16,7 @@ fn holders<'a>(view: &View<'a>) -> impl Iterator<Item = Live<'a>> {
     view.seen
         .live()
         .filter(|live| live.server.is_master() && live.server.keys > 0 && !live.terminating)
+        .filter(|live| !live.server.damaged)
 }
 
 /// Best last. Times count only if every snapshot has one.

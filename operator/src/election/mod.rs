@@ -4,6 +4,8 @@
 mod change;
 mod choice;
 mod cold_start;
+mod demoted;
+mod evidence;
 mod handover;
 mod incumbent;
 mod observed;
@@ -12,6 +14,7 @@ mod replication;
 mod rollout;
 mod saving;
 mod scaling;
+mod stalls;
 mod standby;
 mod switchover;
 #[cfg(test)]

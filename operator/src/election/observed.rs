@@ -40,6 +40,7 @@ pub struct Observed {
     pub schedule: Option<Schedule>,
     pub timeouts: Timeouts,
     pub self_fence: bool,
+    pub save_before_stop: SaveBeforeStop,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -47,6 +48,16 @@ pub struct Route {
     /// The pod that the selector names. The Go operator's Services name none.
     pub pin: Option<String>,
     pub record: Record,
+}
+
+/// The save that shows that the master can write its last snapshot, before it is stopped.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum SaveBeforeStop {
+    #[default]
+    Due,
+    /// It is under way, or has failed and is not yet to be tried again.
+    Pending,
+    Done,
 }
 
 /// Which pods run the snapshot cron.
@@ -76,6 +87,10 @@ pub struct Member {
     pub restoring: bool,
     /// Its node's zone, where that is known. Nodes without one share the empty name.
     pub zone: Option<String>,
+    /// Whether this operator has had a reply from it. If not, a policy may be keeping it out.
+    pub was_reached: bool,
+    /// How long ago it was replaced as the master, if it ever was.
+    pub demoted: Option<Duration>,
     pub marks: Marks,
     pub report: Report,
 }
@@ -121,6 +136,9 @@ impl Label {
 pub enum Report {
     /// No process listens, so nothing is in its memory.
     Down,
+    /// Its admin port has turned connections away for this long, and nothing shows that the process
+    /// has ended. A firewall does the same.
+    Blocked(Duration),
     /// A new TCP connection has had no answer for this long: the node or the network is gone.
     Silent(Duration),
     /// It has taken connections but not replied for this long.
@@ -142,11 +160,18 @@ pub struct Server {
     pub open: bool,
     /// Whether clients are connected although its door is shut.
     pub has_clients: bool,
+    pub has_subscribers: bool,
+    /// How many writes it has answered with `READONLY`.
+    pub refused_writes: u64,
+    /// How long it holds writes up for a replica. None if that is not the operator's to set.
+    pub replication_timeout: Option<Duration>,
     pub saves_on_schedule: bool,
     /// False while its saves are held. None if it keeps no snapshots.
     pub may_save: Option<bool>,
     /// When the snapshot that it loaded was begun, in Unix time, if its pod tells.
     pub saved_at: Option<u64>,
+    /// The snapshot that it loaded lacks a file, which the server does not notice.
+    pub damaged: bool,
     /// The `host:port` that a replica follows.
     pub source: Option<String>,
     /// The age of a `REPLICAOF` that has not returned. It cannot be cancelled, and may yet flush.
@@ -237,7 +262,7 @@ impl Member {
 
     /// It may be running, and taking writes, for all we know.
     pub fn is_unreachable(&self) -> bool {
-        matches!(self.report, Report::Silent(_) | Report::Busy(_))
+        matches!(self.report, Report::Blocked(_) | Report::Silent(_) | Report::Busy(_))
     }
 
     pub(super) fn is_labelled_master(&self) -> bool {
@@ -254,9 +279,9 @@ impl Server {
         matches!(self.role, Role::Master { .. })
     }
 
-    /// Neither loading nor left with the fragment of a full sync.
+    /// Neither loading, nor left with a part of a snapshot or of a full sync.
     pub fn is_complete(&self) -> bool {
-        !self.loading && (self.is_master() || self.offset.is_some())
+        !self.damaged && !self.loading && (self.is_master() || self.offset.is_some())
     }
 
     pub fn takes_clients(&self) -> bool {

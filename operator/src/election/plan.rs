@@ -1,5 +1,7 @@
 //! What a decision returns.
 
+use std::time::Duration;
+
 use dragonfly_api::{PodId, Record};
 
 use super::{Marks, Member, Observed, Refusal, Report};
@@ -55,6 +57,11 @@ pub enum Step {
     Stamp(u32, Record),
     /// Fence the pod, and resync it in full from the outside master.
     FollowOutside(PodId),
+    /// Close a replica's clients, so that they come through their Service again.
+    Disconnect(PodId),
+    /// Begin the save that must work before the master is stopped.
+    Save(PodId),
+    ReplicationTimeout(PodId, Duration),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -147,6 +154,8 @@ pub enum Wait {
     Pods,
     /// The master does not answer, but is not yet given up.
     Unanswered(String),
+    /// The master does not answer the operator, but everything else says that it runs.
+    Blocked(String),
     Loading(Vec<String>),
     /// Velero is filling their volumes.
     Restoring(Vec<String>),
@@ -160,6 +169,8 @@ pub enum Wait {
     PendingFollow(String),
     /// All that is left are these pods' fragments, or data of unknown origin.
     OnlyFragments(Vec<String>),
+    /// All that is left are these pods' snapshots, each of which lacks a file.
+    OnlyDamaged(Vec<String>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -198,7 +209,7 @@ impl SyncState {
     pub(super) fn without_master(member: &Member) -> Self {
         match &member.report {
             Report::Down => Self::Down,
-            Report::Silent(_) | Report::Busy(_) => Self::Unreachable,
+            Report::Blocked(_) | Report::Silent(_) | Report::Busy(_) => Self::Unreachable,
             Report::Answered(server) if server.loading && server.is_master() => Self::Loading,
             Report::Answered(_) => Self::Detached,
         }

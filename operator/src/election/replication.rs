@@ -30,11 +30,12 @@ pub(super) fn state(seen: &Observed, master: Live, member: &Member) -> SyncState
 }
 
 /// A replica never notices that its master has dropped it, so the master is asked too. Behind a
-/// mesh the master sees other addresses than the pods', and only their presence can be checked.
+/// mesh the master sees a proxy's address or its own, and only their presence can be checked.
 fn streams_to(seen: &Observed, master: Live, replica: &Member) -> bool {
     let Role::Master { online } = &master.server.role else { return false };
     online.iter().any(|ip| {
         *ip == replica.ip
+            || *ip == master.ip
             || !seen.members.iter().any(|member| member.ip.is_some() && member.ip == *ip)
     })
 }
@@ -103,19 +104,21 @@ pub(super) fn repairs(view: &View, master: Live, resyncs: &[Live]) -> Vec<Step> 
     for member in seen.members.iter().filter(|member| member.id != master.id) {
         let state = state(seen, master, member);
         let id = || member.id.clone();
-        if is_stuck(view, member) {
+        if is_stuck(view, master, member) {
             steps.push(Step::Evict(id(), Eviction::Stuck));
         } else if resyncs.iter().any(|live| live.id == member.id) {
             steps.push(Step::Follow { replica: id(), master: master.id.clone() });
         } else if let Some(server) = member.server() {
             if state == SyncState::Synced && !server.open && server.pending_follow.is_none() {
-                steps.push(Step::Open(id()));
+                steps.extend((!view.timers.stays_shut(member)).then(|| Step::Open(id())));
             } else if !server.is_master()
                 && !server.is_complete()
                 && state != SyncState::Disconnected
                 && server.takes_clients()
             {
                 steps.push(Step::Fence(id()));
+            } else if view.timers.demoted.has_stray_clients(member) && !server.is_master() {
+                steps.push(Step::Disconnect(id()));
             }
         }
         steps.extend(mark_replica(seen, Some(master), member, state));
@@ -136,10 +139,15 @@ fn budget(seen: &Observed, master: Live, resyncs: &[Live]) -> Option<Step> {
     (seen.budget_closed? != closed).then_some(Step::CloseBudget(closed))
 }
 
-fn is_stuck(view: &View, member: &Member) -> bool {
+fn is_stuck(view: &View, master: Live, member: &Member) -> bool {
+    // A proxy in the operator's own pod takes connections that lead nowhere.
+    let serves_others =
+        member.ready && !member.was_reached && streams_to(view.seen, master, member);
     let hung_for = match &member.report {
         Report::Busy(lasted)
-            if *lasted >= view.seen.timeouts.hung && !member.is_labelled_master() =>
+            if *lasted >= view.seen.timeouts.hung
+                && !member.is_labelled_master()
+                && !serves_others =>
         {
             Some(*lasted)
         }
@@ -213,15 +221,21 @@ pub(super) fn mark_replica(
     state: SyncState,
 ) -> Option<Step> {
     let gate = member.marks.gate.map(|_| state == SyncState::Synced);
+    let is_fed = member.ready && master.is_some_and(|master| streams_to(seen, master, member));
     let synced = match &member.report {
-        Report::Silent(lasted) => member.marks.synced && *lasted < seen.timeouts.unreachable,
+        // Readers keep a replica from which only the operator is cut off.
+        Report::Blocked(_) => member.marks.synced && is_fed,
+        Report::Silent(lasted) => {
+            let is_doubted = is_fed && !member.was_reached;
+            member.marks.synced && (*lasted < seen.timeouts.unreachable || is_doubted)
+        }
         Report::Busy(lasted) => member.marks.synced && *lasted < seen.timeouts.unready,
         Report::Down => false,
         Report::Answered(server) => state == SyncState::Synced && server.open,
     };
     let marks = match &member.report {
         // An old master keeps its label until it is fenced or evicted: that is how it is found.
-        Report::Silent(_) | Report::Busy(_)
+        Report::Blocked(_) | Report::Silent(_) | Report::Busy(_)
             if !(member.terminating && member.is_labelled_master()) =>
         {
             Marks { synced, ..member.marks.clone() }

@@ -1,6 +1,6 @@
 //! Which pods may save a snapshot, so that no good one is replaced by a worse.
 
-use super::{Live, Observed, Schedule, Step, Storage, SyncState};
+use super::{Live, Observed, SaveBeforeStop, Schedule, Step, Storage, SyncState};
 
 /// `writer` is the master, or a standby's pod that the Service leads to.
 pub(super) fn repairs(
@@ -33,4 +33,17 @@ pub(super) fn repairs(
         steps.extend(wrong.map(|saves| Step::Schedule(live.id.clone(), saves)));
     }
     steps
+}
+
+/// A server that cannot write its last snapshot ends all the same, and takes the data with it.
+pub(super) fn must_save_first(seen: &Observed, master: Live) -> bool {
+    matches!(master.storage, Storage::Own | Storage::Shared)
+        && master.server.may_save.is_some()
+        && !master.terminating
+        && seen.save_before_stop != SaveBeforeStop::Done
+}
+
+pub(super) fn begin_save(seen: &Observed, master: Live) -> Option<Step> {
+    (seen.save_before_stop == SaveBeforeStop::Due && master.server.may_save == Some(true))
+        .then(|| Step::Save(master.id.clone()))
 }

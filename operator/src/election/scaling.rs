@@ -44,7 +44,10 @@ pub(super) fn without_master(view: &View) -> Option<Step> {
     let holds_nothing = |pod: &Member| pod.report == Report::Down && !pod.ready;
     let is_harmless = seen.claims.range(size..seen.size.max(size)).next().is_none()
         && seen.members.iter().filter(|pod| pod.ordinal >= size).all(holds_nothing);
-    ((size == 0 || size > seen.size || is_harmless) && may_become(seen, size))
+    // A master that is only slow to answer has yet to show that it can save.
+    let may_serve = |pod: &Member| pod.is(&view.record.master) && pod.is_unreachable() && pod.ready;
+    let may_stop_all = size == 0 && !seen.members.iter().any(may_serve);
+    ((may_stop_all || size > seen.size || is_harmless) && may_become(seen, size))
         .then_some(Step::Resize(size))
 }
 

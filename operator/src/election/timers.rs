@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use dragonfly_api::Failover;
 
-use super::{Live, Member, Observed, SyncState, replication};
+use super::demoted::Demoted;
+use super::{Live, Member, Observed, Report, Step, SyncState, replication};
 
 /// How long a master may fail before it is replaced. A dead process is replaced at once.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,6 +55,10 @@ pub(super) const SPARE_COPY_WAIT: Duration = Duration::from_secs(10);
 pub(super) const REPLICA_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a replica or its `REPLICAOF` may hang. One that finds no host fails after 20 s.
 pub(super) const STUCK: Duration = Duration::from_secs(30);
+/// By then a replica has applied all that a dead master had sent it.
+const DRAINED: Duration = Duration::from_secs(1);
+/// By then a full sync is past its greeting and its flush.
+const SYNC_BEGUN: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Since {
@@ -69,6 +74,15 @@ pub(super) enum Since {
     Switchover(String),
     /// A replica's offset changed to this one.
     OffsetMoved(String, u64),
+    Answering(String),
+    /// Silent for so long that whatever its replicas still get is new.
+    Drained(String),
+    /// A replica got writes from it during this silence.
+    FedWhileSilent(String),
+    /// It follows the master, and has no complete copy yet.
+    Filling(String),
+    /// While it was filling, its full sync broke off.
+    SyncRestarted(String),
 }
 
 /// The operator's only memory between passes. Losing it lengthens a wait, and does no other harm.
@@ -76,7 +90,10 @@ pub(super) enum Since {
 pub struct Timers {
     now: Duration,
     started: BTreeMap<Since, Duration>,
+    /// What each pod last reported, by UID.
     offsets: BTreeMap<String, u64>,
+    keys: BTreeMap<String, u64>,
+    pub(super) demoted: Demoted,
     /// The master's id, and the epoch in which it was first seen.
     reign: Option<(String, i64)>,
 }
@@ -101,9 +118,14 @@ impl Timers {
         holding.extend(request.map(|request| Since::Switchover(request.into())));
         let unwell = seen.members.iter().filter(|member| is_unwell(seen, master, member));
         holding.extend(unwell.map(|member| Since::Unwell(member.id.uid.clone())));
+        for member in &seen.members {
+            holding.extend(self.silence(seen, member));
+            holding.extend(master.iter().flat_map(|master| self.filling(seen, *master, member)));
+        }
         let mut offsets = BTreeMap::new();
         for live in seen.live() {
             let uid = &live.id.uid;
+            holding.push(Since::Answering(uid.clone()));
             if live.terminating {
                 holding.push(Since::Terminating(uid.clone()));
             }
@@ -131,7 +153,54 @@ impl Timers {
         let replid = record.lineage.first();
         let reign = self.reign.take().filter(|(reigning, _)| Some(reigning) == replid);
         let reign = reign.or_else(|| Some((replid?.clone(), record.epoch)));
-        *self = Self { now, started, offsets, reign };
+        let keys = seen.live().map(|live| (live.id.uid.clone(), live.server.keys)).collect();
+        let mut demoted = std::mem::take(&mut self.demoted);
+        demoted.advance(now, seen);
+        *self = Self { now, started, offsets, keys, demoted, reign };
+    }
+
+    /// Takes in a step that has worked, where no report would show that.
+    pub fn note(&mut self, step: &Step) {
+        if let Step::Disconnect(pod) = step {
+            self.demoted.disconnected(&pod.uid);
+        }
+    }
+
+    fn silence(&self, seen: &Observed, member: &Member) -> Vec<Since> {
+        let Report::Silent(lasted) = member.report else { return Vec::new() };
+        let uid = || member.id.uid.clone();
+        let (drained, fed) = (Since::Drained(uid()), Since::FedWhileSilent(uid()));
+        let has_moved = |live: Live| {
+            let last = self.offsets.get(&live.id.uid).copied();
+            live.server.follows(member) && last.is_some() && live.server.offset > last
+        };
+        let has_fed = self.started.contains_key(&fed)
+            || (self.started.contains_key(&drained) && seen.live().any(has_moved));
+        (lasted >= DRAINED).then_some(drained).into_iter().chain(has_fed.then_some(fed)).collect()
+    }
+
+    fn filling(&self, seen: &Observed, master: Live, member: &Member) -> Vec<Since> {
+        let uid = &member.id.uid;
+        let (filling, restarted) = (Since::Filling(uid.clone()), Since::SyncRestarted(uid.clone()));
+        let has_broken_off = match &member.report {
+            Report::Answered(server) if server.follows(&master) && !server.is_complete() => {
+                !server.loading || self.keys.get(uid).is_some_and(|last| server.keys < *last)
+            }
+            // A replica that is too slow for its sync may be too slow to answer.
+            Report::Busy(lasted)
+                if *lasted < seen.timeouts.hung && self.started.contains_key(&filling) =>
+            {
+                false
+            }
+            _ => return Vec::new(),
+        };
+        let has_restarted = self.started.contains_key(&restarted)
+            || (has_broken_off && self.lasted(filling.clone(), SYNC_BEGUN));
+        [filling].into_iter().chain(has_restarted.then_some(restarted)).collect()
+    }
+
+    pub(super) fn stays_shut(&self, member: &Member) -> bool {
+        self.demoted.stays_shut(self.now, member)
     }
 
     /// An attempt that is called off takes two epochs.

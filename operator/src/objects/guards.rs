@@ -34,7 +34,12 @@ pub(super) fn network_policy(blueprint: Blueprint) -> Option<Desired> {
     ingress.extend(
         blueprint.spec.tls_secret_ref.as_ref().map(|_| rule(CLIENT_PORT.into(), json!([operator]))),
     );
-    let spec = json!({"podSelector": own_pods, "policyTypes": ["Ingress"], "ingress": ingress});
+    // By itself, a rule for egress would deny all the rest, such as DNS and the bucket.
+    let egress = blueprint.namespace.limits_egress.then(|| {
+        json!([{"ports": [{"protocol": "TCP", "port": ADMIN_PORT}], "to": [{"podSelector": own_pods}]}])
+    });
+    let types = if egress.is_some() { json!(["Ingress", "Egress"]) } else { json!(["Ingress"]) };
+    let spec = json!({"podSelector": own_pods, "policyTypes": types, "ingress": ingress, "egress": egress});
     blueprint
         .spec
         .network_policy_enabled

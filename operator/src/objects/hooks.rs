@@ -49,7 +49,7 @@ pub(super) fn velero_annotations(spec: &DragonflySpec) -> Vec<(String, String)> 
     let Some(hook) = snapshot.velero_hook else { return Vec::new() };
     let is_shared = given(&snapshot.existing_persistent_volume_claim_name).is_some()
         || given(&snapshot.dir).is_some_and(|dir| dir.contains("://"));
-    let command = shell(&[BACKUP], "backup-hook", if is_shared { "shared" } else { "own" });
+    let command = shell(&[HOLD, BACKUP], "backup-hook", if is_shared { "shared" } else { "own" });
     [("container", CONTAINER.into()), ("command", command.to_string()), ("timeout", hook.timeout)]
         .map(|(key, value)| (format!("pre.hook.backup.velero.io/{key}"), value))
         .into()

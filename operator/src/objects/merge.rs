@@ -116,6 +116,18 @@ impl Owner<'_> {
         }
     }
 
+    /// Whether the operator made or adopted this very object, and so may remove it. People copy
+    /// labels, and with them the claim.
+    pub fn has_made(&self, live: &Value) -> bool {
+        let annotations = entries(live, "/metadata/annotations");
+        match (self.claim(live), annotations.get(keys::MADE_AS)) {
+            (Claim::Foreign(_), _) => false,
+            (_, Some(name)) => name == text(live, "/metadata/name"),
+            // From before that annotation.
+            (claim, None) => claim == Claim::Ours && annotations.contains_key(keys::MANAGED_KEYS),
+        }
+    }
+
     /// Gives the object its owner, and the label by which it is watched.
     pub fn adopt(&self, live: &Value) -> Value {
         let mut object = live.clone();
@@ -127,6 +139,8 @@ impl Owner<'_> {
         }));
         put(&mut object, "/metadata/ownerReferences", Some(owners.into()));
         put_entry(&mut object, "/metadata/labels", keys::INSTANCE, Some(self.name.into()));
+        let name = text(live, "/metadata/name");
+        put_entry(&mut object, "/metadata/annotations", keys::MADE_AS, Some(name.into()));
         object
     }
 

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use dragonfly_api::{DragonflySpec, Metadata, keys};
 
-use super::{Blueprint, DEFAULT_VERSION};
+use super::Blueprint;
+
+/// As with the Go operator's v1.6.1, whatever the image. Claim templates have it, and cannot change.
+const VERSION_LABEL: &str = "v1.39.0";
 
 type Map = BTreeMap<String, String>;
 
@@ -30,7 +33,7 @@ pub(super) fn owned(blueprint: Blueprint, extra: Metadata) -> Metadata {
         ("app.kubernetes.io/component", "dragonfly"),
         ("app.kubernetes.io/instance", blueprint.name),
         ("app.kubernetes.io/managed-by", "dragonfly-operator"),
-        ("app.kubernetes.io/version", DEFAULT_VERSION),
+        ("app.kubernetes.io/version", VERSION_LABEL),
     ]));
     let mut annotations = Map::new();
     for user in [blueprint.spec.owned_objects_metadata.clone().unwrap_or_default(), extra] {
@@ -51,6 +54,11 @@ pub(super) fn for_pods(spec: &DragonflySpec) -> Metadata {
     metadata.labels.extend(newer.labels);
     metadata.annotations.extend(newer.annotations);
     metadata
+}
+
+/// Those of the pod template.
+pub fn pod_labels(name: &str, spec: &DragonflySpec) -> Map {
+    for_pods(spec).labels.into_iter().chain(selector(name)).collect()
 }
 
 /// The user's pod labels that would change what the selectors match, and so are not carried.

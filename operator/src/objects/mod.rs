@@ -4,8 +4,10 @@ pub mod admin_port;
 pub mod arguments;
 mod guards;
 pub mod hooks;
+pub mod image;
 pub mod immutable;
 pub mod merge;
+mod mesh;
 mod metadata;
 pub mod platform;
 pub mod pod;
@@ -26,12 +28,12 @@ use kube::api::ApiResource;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-pub use metadata::{ignored_labels, selector};
+pub use metadata::{ignored_labels, pod_labels, selector};
 pub use stateful_set::stateful_set;
 
-/// The release that the Go operator's v1.6.1 runs by default, and names in its `version` label.
-pub const DEFAULT_VERSION: &str = "v1.39.0";
-pub const DEFAULT_IMAGE: &str = "docker.dragonflydb.io/dragonflydb/dragonfly:v1.39.0";
+/// What new instances run.
+pub const DEFAULT_VERSION: &str = "v1.40.1";
+pub const DEFAULT_IMAGE: &str = "docker.dragonflydb.io/dragonflydb/dragonfly:v1.40.1";
 
 /// What the objects are made from.
 #[derive(Clone, Copy)]
@@ -99,6 +101,10 @@ impl Desired {
         merge::put(&mut body, "/metadata", Some(metadata));
         drop_unset(&mut body);
         Self { kind, name: name.into(), body }
+    }
+
+    pub fn annotate(&mut self, key: &str, value: &str) {
+        merge::put_entry(&mut self.body, "/metadata/annotations", key, Some(value.into()));
     }
 }
 

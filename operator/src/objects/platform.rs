@@ -1,9 +1,12 @@
 //! What the cluster and the namespace ask of pods, so that a manifest need not.
 
 use dragonfly_api::DragonflySpec;
+use k8s_openapi::api::core::v1::SecurityContext;
 use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
+
+use super::image;
 
 /// The `dfly` user and group of the stock image.
 const IMAGE_USER: u32 = 999;
@@ -23,6 +26,8 @@ pub struct Namespace {
     /// OpenShift gives pods their user and group, and refuses others.
     assigns_ids: bool,
     is_restricted: bool,
+    /// Another NetworkPolicy limits the egress of the instance's pods.
+    pub(super) limits_egress: bool,
 }
 
 impl Namespace {
@@ -37,7 +42,12 @@ impl Namespace {
                 .iter()
                 .any(|all| all.contains_key("openshift.io/sa.scc.uid-range")),
             is_restricted: profile.is_some_and(|profile| profile == "restricted"),
+            limits_egress: false,
         }
+    }
+
+    pub fn limiting_egress(self, limits_egress: bool) -> Self {
+        Self { limits_egress, ..self }
     }
 
     pub(super) fn pod_security(self, spec: &DragonflySpec) -> Value {
@@ -50,9 +60,11 @@ impl Namespace {
     }
 
     /// Not the default everywhere, because the runtime's seccomp profile may forbid io_uring.
-    pub(super) fn container_security(self, spec: &DragonflySpec) -> Value {
+    pub(super) fn container_security(self, spec: &DragonflySpec, image: &str) -> Value {
         if spec.container_security_context.is_some() || !self.is_restricted {
-            return json!(spec.container_security_context);
+            let as_user =
+                as_image_user(spec).filter(|_| image::is_official(image) && !self.assigns_ids);
+            return json!(as_user.or(spec.container_security_context.clone()));
         }
         let pod = spec.pod_security_context.clone().unwrap_or_default();
         let id = |own: Option<i64>| (own.is_none() && !self.assigns_ids).then_some(IMAGE_USER);
@@ -65,4 +77,22 @@ impl Namespace {
             "seccompProfile": pod.seccomp_profile.is_none().then(|| json!({"type": "RuntimeDefault"})),
         })
     }
+}
+
+/// The official image starts as root, and then drops to its user and clears the groups. Where the
+/// spec forbids that start or needs those groups, this starts it as that user instead.
+fn as_image_user(spec: &DragonflySpec) -> Option<SecurityContext> {
+    let pod = spec.pod_security_context.clone().unwrap_or_default();
+    let own = spec.container_security_context.clone().unwrap_or_default();
+    let (user, group) = (Some(IMAGE_USER.into()), own.run_as_group.or(pod.run_as_group));
+    let needs_groups = [pod.fs_group, group].iter().any(|id| id.is_some() && *id != user)
+        || pod.supplemental_groups.iter().flatten().next().is_some();
+    let mut dropped = own.capabilities.iter().flat_map(|all| all.drop.iter().flatten());
+    let cannot_drop = dropped.any(|name| {
+        ["ALL", "SETUID", "SETGID", "CHOWN"]
+            .contains(&name.to_uppercase().trim_start_matches("CAP_"))
+    });
+    let forbids_root = own.run_as_non_root.or(pod.run_as_non_root) == Some(true);
+    (own.run_as_user.or(pod.run_as_user).is_none() && (needs_groups || cannot_drop || forbids_root))
+        .then(|| SecurityContext { run_as_user: user, run_as_group: group.or(user), ..own.clone() })
 }

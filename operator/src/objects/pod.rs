@@ -6,8 +6,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::arguments::{self, DOOR_VARIABLE, Flags, Variables};
-use super::{Blueprint, admin_port, digest, drop_unset, hooks, metadata, probes, selector};
-use crate::server::{ADMIN_PORT, CLIENT_PORT};
+use super::{
+    Blueprint, admin_port, digest, drop_unset, hooks, image, mesh, metadata, probes, selector,
+};
+use crate::server::{ADMIN_PORT, CLIENT_PORT, SHOWS_OFFSET};
 
 pub const CONTAINER: &str = "dragonfly";
 pub const SNAPSHOT_VOLUME: &str = "df";
@@ -16,6 +18,7 @@ pub(super) const ACL_VOLUME: &str = "dragonfly-acl";
 pub(super) const TLS_VOLUME: &str = "dragonfly-tls";
 pub(super) const CLIENT_CA_VOLUME: &str = "client-ca-cert";
 
+const ANNOUNCED_IP: &str = "DFLY_replica_announce_ip";
 const BASE_ARGUMENTS: [&str; 5] = [
     "--alsologtostderr",
     "--break_replication_on_master_restart=true",
@@ -65,7 +68,7 @@ pub fn spec_digest(spec: &DragonflySpec) -> String {
     digest(&fields)
 }
 
-pub(super) fn replaces_container(spec: &DragonflySpec) -> bool {
+pub fn replaces_container(spec: &DragonflySpec) -> bool {
     spec.additional_containers.iter().any(|container| container.name == CONTAINER)
 }
 
@@ -84,6 +87,7 @@ pub(super) fn template(blueprint: Blueprint, fetched: &Variables) -> Result<Valu
         .entry("kubectl.kubernetes.io/default-container".into())
         .or_insert(CONTAINER.into());
     metadata.labels.extend(selector(name));
+    mesh::exclude_admin_port(&mut metadata.annotations);
     metadata.annotations.extend(hooks::velero_annotations(spec));
     metadata.annotations.insert(keys::SPEC_DIGEST.into(), spec_digest(spec));
     metadata
@@ -140,6 +144,14 @@ fn container(blueprint: Blueprint, door: arguments::WithDoor, features: &Feature
         .into_iter()
         .filter(|name| blueprint.cluster.has_ipv6 && spec.env.iter().all(|own| own.name != *name));
     env.extend(binds.map(|name| json!({"name": name, "value": "::"})));
+    // Behind a proxy the master sees no replica's own address. Older servers lack the flag.
+    if spec.env.iter().all(|own| own.name != ANNOUNCED_IP)
+        && image::version(image::of(blueprint)).is_none_or(|version| version >= SHOWS_OFFSET)
+    {
+        env.push(
+            json!({"name": ANNOUNCED_IP, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}),
+        );
+    }
     env.push(json!({"name": DOOR_VARIABLE, "value": "0"}));
 
     let args: Vec<_> = BASE_ARGUMENTS
@@ -152,14 +164,14 @@ fn container(blueprint: Blueprint, door: arguments::WithDoor, features: &Feature
     let [liveness, readiness, startup] = probes::probes(spec);
     json!({
         "name": CONTAINER,
-        "image": given(&spec.image).unwrap_or(blueprint.default_image),
+        "image": image::of(blueprint),
         "imagePullPolicy": Some(&spec.image_pull_policy).filter(|policy| !policy.is_empty()),
         "args": args,
         "env": env,
         "ports": ports,
         "volumeMounts": features.mounts,
         "resources": spec.resources,
-        "securityContext": blueprint.namespace.container_security(spec),
+        "securityContext": blueprint.namespace.container_security(spec, image::of(blueprint)),
         "livenessProbe": liveness,
         "readinessProbe": readiness,
         "startupProbe": startup,

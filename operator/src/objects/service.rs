@@ -6,6 +6,10 @@ use serde_json::{Value, json};
 use super::{Blueprint, Desired, Kind, metadata};
 use crate::server::CLIENT_PORT;
 
+/// A Service's EndpointSlices get its labels, and can have no others. Restored into another
+/// namespace, they would lead the clone's clients to the original's pods.
+const NO_BACKUP: &str = "velero.io/exclude-from-backup";
+
 pub(super) fn services(blueprint: Blueprint) -> Vec<Desired> {
     let Blueprint { name, spec, .. } = blueprint;
     // The election moves the pin. Until then it matches no pod, whatever labels they carry.
@@ -50,6 +54,7 @@ fn service(
         blueprint,
         Metadata { labels: asked.labels, annotations: asked.annotations },
     );
+    metadata.labels.entry(NO_BACKUP.into()).or_insert("true".into());
     metadata.labels.extend(purpose.map(|purpose| (keys::SERVICE.into(), purpose.into())));
     let spec = json!({"type": given(&asked.type_).unwrap_or("ClusterIP"), "ipFamilyPolicy": given(&asked.ip_family_policy), "ports": ports, "selector": selector});
     Desired::new(Kind::Service, name, metadata, json!({"spec": spec}))

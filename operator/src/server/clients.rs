@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::session::DEADLINE;
 use super::{ADMIN_PORT, CLIENT_NAME};
 
 /// Given to a connection before it sends `REPLICAOF`, so that any operator can see one hang.
@@ -38,12 +39,21 @@ impl<'a> Client<'a> {
         !self.is_on_admin_port() && !link_to_master && !self.field("laddr").is_empty()
     }
 
-    pub(super) fn is_own_script(&self) -> bool {
+    pub(super) fn is_subscriber(&self) -> bool {
+        self.is_behind_door() && self.field("flags").contains('P')
+    }
+
+    /// From a container of the same pod.
+    pub(super) fn is_local(&self) -> bool {
         let host = self
             .field("addr")
             .rsplit_once(':')
             .map_or("", |(host, _)| host.trim_matches(['[', ']']));
-        self.is_on_admin_port() && ["127.0.0.1", "::1", "::ffff:127.0.0.1"].contains(&host)
+        ["127.0.0.1", "::1", "::ffff:127.0.0.1"].contains(&host)
+    }
+
+    pub(super) fn is_own_script(&self) -> bool {
+        self.is_on_admin_port() && self.is_local()
     }
 
     /// Neither a replica, nor the operator, nor one of our scripts.
@@ -54,9 +64,12 @@ impl<'a> Client<'a> {
             && !self.field("name").starts_with(CLIENT_NAME)
     }
 
+    /// `age` is the connection's, and `idle` the command's. A connection that runs none for long is
+    /// what an operator has left behind.
     pub(super) fn pending_follow(&self) -> Option<Duration> {
-        let pending = self.is_on_admin_port() && self.field("name") == FOLLOW_NAME;
-        pending.then(|| Duration::from_secs(self.field("age").parse().unwrap_or_default()))
+        let idle = Duration::from_secs(self.field("idle").parse().unwrap_or_default());
+        let is_running = self.field("phase") == "process" || idle <= DEADLINE;
+        (self.is_on_admin_port() && self.field("name") == FOLLOW_NAME && is_running).then_some(idle)
     }
 }
 
@@ -69,10 +82,11 @@ id=1 addr=10.0.0.9:5 laddr=10.0.0.1:6379 name=app age=0 phase=readsock
 id=2 addr=10.0.0.9:6 laddr=10.0.0.1:11211 name=2 age=0 phase=readsock
 id=3 addr=10.0.0.2:7 laddr=10.0.0.1:9999 name=repl_flow_1 age=9 phase=readsock
 id=4 addr=10.0.0.3:9999 laddr=10.0.0.1:59842 name= age=0 flags=M repl-phase=stable_sync
-id=5 addr=10.0.0.8:8 laddr=10.0.0.1:9999 name=dragonfly-operator-follow age=41 phase=process
+id=5 addr=10.0.0.8:8 laddr=10.0.0.1:9999 name=dragonfly-operator-follow age=900 idle=41 phase=process
 id=6 addr=10.0.0.9:9 laddr=10.0.0.1:9999 name=6 age=0 phase=readsock
 id=7 addr=127.0.0.1:9 laddr=127.0.0.1:9999 name=7 age=0 phase=readsock
 id=8 addr=10.0.0.9:4 laddr=10.0.0.1:6379 name=dragonfly-operator-follow age=99 phase=readsock
+id=9 addr=10.0.0.8:9 laddr=10.0.0.1:9999 name=dragonfly-operator-follow age=900 idle=60 phase=readsock
 ";
 
     fn ids(keep: impl Fn(&Client) -> bool) -> String {

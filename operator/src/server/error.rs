@@ -1,12 +1,14 @@
 //! Why a server could not be asked, or did not do as it was told.
 
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+
 use redis::RedisError;
 
 use super::session::CATCH_UP_DEADLINE;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("no process listens on the admin port")]
+    #[error("the admin port refuses connections")]
     Refused,
     #[error("no reply in time, so the command may or may not have run")]
     TimedOut,
@@ -18,6 +20,8 @@ pub enum Error {
     Lagging,
     #[error("its password is not in the instance's admin Secret")]
     NoPassword,
+    #[error("its password was not sent, since {0}")]
+    Unproven(&'static str),
     #[error("cannot log in: {0}")]
     Login(std::io::Error),
     #[error(transparent)]
@@ -30,7 +34,13 @@ impl Error {
     /// The server replied, but not as it should.
     pub fn is_answer(&self) -> bool {
         matches!(self, Self::Unreadable(_) | Self::Rejected(_) | Self::NoPassword | Self::Login(_))
+            || matches!(self, Self::Unproven(_))
             || matches!(self, Self::Command(error) if error.code().is_some())
+    }
+
+    /// The other side ended the connection before it had let us in.
+    pub fn is_hang_up(&self) -> bool {
+        matches!(self, Self::Login(error) if [UnexpectedEof, ConnectionReset, BrokenPipe].contains(&error.kind()))
     }
 
     /// The server's own words, if it refused a command. Any other error stays one.

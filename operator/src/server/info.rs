@@ -9,12 +9,25 @@ use crate::election::Role;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u32, pub u32, pub u32);
 
-/// The first release whose replicas show `slave_repl_offset`. The door (1.9), `DFLY_` variables
-/// (1.11), `CLIENT KILL` (1.14) and the guard against a restarted master (1.20) came before it.
-pub const OLDEST_VERSION: Version = Version(1, 22, 0);
+/// The first release for which every guarantee holds. Before it, a `REPLICAOF` that fails leaves a
+/// master, whose data can pass for a snapshot's.
+pub const OLDEST_VERSION: Version = Version(1, 35, 0);
+
+/// The first release whose replicas show `slave_repl_offset`, and the first that can be run at all.
+/// The door (1.9), `DFLY_` variables (1.11), `CLIENT KILL` (1.14) and the guard against a restarted
+/// master (1.20) came before it.
+pub const SHOWS_OFFSET: Version = Version(1, 22, 0);
 
 /// Before this release, a server that cannot list its snapshots starts empty.
 pub const ENDS_ON_FAILED_LOAD: Version = Version(1, 29, 0);
+
+impl Version {
+    /// From text such as `v1.40.1` or `v1.40.1-ubuntu`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut numbers = text.strip_prefix('v')?.split(['.', '-']).map(str::parse);
+        Some(Self(numbers.next()?.ok()?, numbers.next()?.ok()?, numbers.next()?.ok()?))
+    }
+}
 
 impl fmt::Display for Version {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -39,9 +52,7 @@ impl<'a> Info<'a> {
 
     /// Builds from source say `df-dev`, which gives none.
     pub(super) fn version(&self) -> Option<Version> {
-        let mut numbers =
-            self.get("dragonfly_version")?.strip_prefix("df-v")?.split(['.', '-']).map(str::parse);
-        Some(Version(numbers.next()?.ok()?, numbers.next()?.ok()?, numbers.next()?.ok()?))
+        Version::parse(self.get("dragonfly_version")?.strip_prefix("df-")?)
     }
 
     pub(super) fn is_clustered(&self) -> bool {
@@ -79,6 +90,12 @@ impl<'a> Info<'a> {
     pub(super) fn replica_offset(&self) -> Result<Option<u64>, Error> {
         let offset = self.get("slave_repl_offset").map(str::parse).transpose();
         offset.map_err(|_| Error::Unreadable("slave_repl_offset"))
+    }
+
+    /// The field's name is the error's whole text, and it is absent until there has been one.
+    pub(super) fn refused_writes(&self) -> u64 {
+        let counts = self.0.iter().filter(|(name, _)| name.starts_with("-READONLY"));
+        counts.filter_map(|(_, count)| count.parse::<u64>().ok()).sum()
     }
 
     /// The sum over all databases of `keys` or `expires`.

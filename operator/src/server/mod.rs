@@ -11,12 +11,12 @@ mod saving;
 mod session;
 pub mod tls;
 
-pub use endpoint::{Endpoint, Keyring, Protection};
+pub use endpoint::{Endpoint, Keyring, Protection, replies};
 pub use error::Error;
 pub use heartbeat::{Contact, Heartbeat, MASTER_BEAT, REPLICA_BEAT};
-pub use info::{ENDS_ON_FAILED_LOAD, Info, OLDEST_VERSION, Version};
+pub use info::{ENDS_ON_FAILED_LOAD, Info, OLDEST_VERSION, SHOWS_OFFSET, Version};
 pub use saving::Saves;
-pub use session::{Door, Login, Reading, Session};
+pub use session::{DEADLINE, Door, Login, Reading, Session};
 
 pub const CLIENT_PORT: u16 = 6379;
 pub const ADMIN_PORT: u16 = 9999;

@@ -1,11 +1,13 @@
 //! Holds a server's saves, and reads how the last ones went.
 //!
 //! The hold is an extension on `dbfilename` that the server refuses. Unlike an empty name, it keeps
-//! the user's, and the pod's script can add when the loaded snapshot was begun.
+//! the user's, and the pod's script can add when the loaded snapshot was begun, and whether it
+//! lacks a file.
 
 use super::info::Info;
 
 pub(super) const HOLD: &str = ".held-by-operator";
+const DAMAGED: &str = "-damaged";
 /// Enough for any cause, and no more than a condition can take.
 const LONGEST_ERROR: usize = 200;
 
@@ -14,6 +16,7 @@ pub(super) struct FileName<'a> {
     pub own: &'a str,
     pub is_held: bool,
     pub loaded: Option<u64>,
+    pub is_damaged: bool,
 }
 
 impl<'a> FileName<'a> {
@@ -21,11 +24,12 @@ impl<'a> FileName<'a> {
     pub(super) fn parse(setting: &'a str) -> Option<Self> {
         let (own, hold) =
             setting.rsplit_once(HOLD).map_or((setting, None), |(own, rest)| (own, Some(rest)));
-        let loaded = hold.and_then(|rest| rest.strip_prefix('-')?.parse::<u32>().ok());
+        let loaded = hold.and_then(|rest| rest.split('-').nth(1)?.parse::<u32>().ok());
         (!own.is_empty()).then_some(Self {
             own,
             is_held: hold.is_some(),
             loaded: loaded.map(u64::from),
+            is_damaged: hold.is_some_and(|rest| rest.ends_with(DAMAGED)),
         })
     }
 }
@@ -60,6 +64,9 @@ mod tests {
         assert_eq!(read("a.rdb.held-by-operator-17"), Some(("a.rdb", true, Some(17))));
         assert_eq!(read("dump.held-by-operator-"), Some(("dump", true, None)));
         assert_eq!(read(""), None);
+        let damaged = FileName::parse("dump.held-by-operator-17-damaged").unwrap();
+        assert_eq!((damaged.loaded, damaged.is_damaged), (Some(17), true));
+        assert!(!FileName::parse("dump-damaged").unwrap().is_damaged);
     }
 
     #[test]

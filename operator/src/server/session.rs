@@ -11,10 +11,10 @@ use super::clients::{self, Client, FOLLOW_NAME};
 use super::connection::Connection;
 use super::info::Info;
 use super::saving::{FileName, HOLD, Saves};
-use super::{CLIENT_NAME, Endpoint, Error, OLDEST_VERSION, Version};
+use super::{CLIENT_NAME, Endpoint, Error, SHOWS_OFFSET, Version};
 use crate::election::{Role, Server};
 
-pub(super) const DEADLINE: Duration = Duration::from_secs(2);
+pub const DEADLINE: Duration = Duration::from_secs(2);
 /// A `REPLICAOF` that finds no host takes 20 s to fail.
 const FOLLOW_DEADLINE: Duration = Duration::from_secs(25);
 const SAVE_DEADLINE: Duration = Duration::from_secs(3600);
@@ -151,27 +151,29 @@ impl Session {
         for section in ["persistence", "replication", "keyspace"] {
             batch.cmd("INFO").arg(section);
         }
-        for setting in ["maxclients", "snapshot_cron", "dbfilename"] {
+        for setting in ["maxclients", "snapshot_cron", "dbfilename", "replication_timeout"] {
             batch.cmd("CONFIG").arg("GET").arg(setting);
         }
         // One round trip: after a crash the node is busy, and each costs a wait for the CPU.
-        let (persistence, replication, keyspace, max_clients, cron, file_name): (
-            String,
-            String,
-            String,
-            Vec<String>,
-            Vec<String>,
-            Vec<String>,
-        ) = self.ask_all(&batch).await?;
-        let text = [persistence, replication, keyspace].join("\n");
+        let replies: Vec<Value> = self.ask_all(batch.ignore_errors()).await?;
+        let mut replies = replies.into_iter();
+        let sections = replies.by_ref().take(3).map(decode::<String>);
+        let text = sections.collect::<Result<Vec<_>, _>>()?.join("\n");
         let info = Info::parse(&text);
         let (role, loading) = (info.role()?, info.is_loading()?);
-        let open = max_clients.get(1).is_none_or(|limit| limit != "0");
+        // Before v1.33.0, a server that is loading takes little but INFO. Nothing opens it meanwhile.
+        let mut setting = || match replies.next().map(decode::<Vec<String>>).transpose() {
+            Err(_) if loading => Ok(None),
+            pair => pair.map(|pair| pair.into_iter().flatten().nth(1)),
+        };
+        let (max_clients, cron, file_name, timeout) =
+            (setting()?, setting()?, setting()?, setting()?);
+        let open = max_clients.as_ref().map_or(!loading, |limit| limit != "0");
         let offset = match role {
             _ if loading => None,
             Role::Master { .. } => self.master_offset().await.ok(),
             Role::Replica { linked, .. }
-                if predates(if linked { OLDEST_VERSION } else { SHOWS_OFFSET_UNLINKED }) =>
+                if predates(if linked { SHOWS_OFFSET } else { SHOWS_OFFSET_UNLINKED }) =>
             {
                 // Where the numbers cannot show a flush, the door does: it is shut for a resync.
                 let provable = open || predates(OFFSETS_SURVIVE_FLUSH);
@@ -181,12 +183,25 @@ impl Session {
         };
         // The list is long only on a serving master, where nothing in it matters.
         let serving = open && matches!(role, Role::Master { .. });
-        let list = if serving { String::new() } else { self.ask(&["CLIENT", "LIST"]).await? };
+        let mut batch = redis::pipe();
+        batch.cmd("CLIENT").arg("LIST").cmd("INFO").arg("errorstats");
+        let (list, errors): (String, String) = match serving {
+            true => Default::default(),
+            false => match self.ask_all(&batch).await {
+                Err(error) if loading && error.is_answer() => Default::default(),
+                replies => replies?,
+            },
+        };
         let keys = info.count("keys")?;
-        let file_name = file_name.get(1).and_then(|setting| FileName::parse(setting));
+        let file_name = file_name.as_deref().and_then(FileName::parse);
         let source = info.get("master_host").zip(info.get("master_port"));
         let server = Server {
             may_save: file_name.as_ref().map(|name| !name.is_held),
+            // Once it has served or replicated, its data is no longer that snapshot's.
+            damaged: file_name.as_ref().is_some_and(|name| name.is_damaged)
+                && !open
+                && source.is_none()
+                && offset == Some(0),
             saved_at: file_name.and_then(|name| name.loaded).filter(|_| source.is_none()),
             source: source.map(|(host, port)| format!("{host}:{port}")),
             replid: info.require("master_replid")?.into(),
@@ -198,12 +213,15 @@ impl Session {
             open,
             has_clients: clients::parse(&list)
                 .any(|client| client.is_behind_door() || self.went_round_door(&client)),
-            saves_on_schedule: cron.get(1).is_some_and(|cron| !cron.is_empty()),
+            has_subscribers: clients::parse(&list).any(|client| client.is_subscriber()),
+            refused_writes: Info::parse(&errors).refused_writes(),
+            replication_timeout: timeout.and_then(|ms| ms.parse().ok()).map(Duration::from_millis),
+            saves_on_schedule: cron.is_some_and(|cron| !cron.is_empty()),
             pending_follow: clients::parse(&list)
                 .filter_map(|client| client.pending_follow())
                 .max(),
         };
-        let client_limit = max_clients.get(1).and_then(|limit| limit.parse().ok());
+        let client_limit = max_clients.and_then(|limit| limit.parse().ok());
         Ok(Reading { server, saves: Saves::read(&info), client_limit })
     }
 
@@ -244,6 +262,17 @@ impl Session {
             }
         };
         timeout(DEADLINE, close_all).await.map_err(|_| Error::TimedOut)?
+    }
+
+    /// Closes the clients that may have come through a Service, and leaves the door open.
+    pub async fn disconnect(&self) -> Result<(), Error> {
+        let list: String = self.ask(&["CLIENT", "LIST"]).await?;
+        let remote =
+            clients::parse(&list).filter(|client| client.is_behind_door() && !client.is_local());
+        for address in remote.map(|client| client.field("laddr")).collect::<BTreeSet<_>>() {
+            self.run(&["CLIENT", "KILL", "LADDR", address]).await?;
+        }
+        Ok(())
     }
 
     /// Waits until this replica has all that the fenced `master` acknowledged.
@@ -334,4 +363,8 @@ impl Session {
     pub async fn schedule(&self, cron: &str) -> Result<(), Error> {
         self.set("snapshot_cron", cron).await
     }
+}
+
+fn decode<T: FromRedisValue>(reply: Value) -> Result<T, Error> {
+    Ok(T::from_redis_value(reply.extract_error()?).map_err(redis::RedisError::from)?)
 }

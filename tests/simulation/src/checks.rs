@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::dragonfly::{EXPIRING, Ip, Keys, Process};
 use crate::election::{Cause, Label, Plan, Step, SyncState, Verdict};
 use crate::kubernetes::Slot;
-use crate::operator::ordinal;
+use crate::operator::{Operator, ordinal};
 use crate::world::{API, STRANGERS_KEY, World};
 use crate::{Time, Violation};
 
@@ -63,6 +63,10 @@ impl Truth {
 
     pub fn note_start(&mut self, replid: u32) {
         self.undated.insert(replid);
+    }
+
+    pub fn note_load(&mut self, process: &Process) {
+        self.fragments.extend(process.damaged.then_some(process.replid));
     }
 
     pub fn note_promotion(&mut self, before: &Process) {
@@ -383,6 +387,15 @@ impl World {
             "Never emptier: the master lost keys while it served".into()
         })?;
         self.check_carried_out()?;
+        self.require(!self.operators.iter().any(Operator::is_acting), || {
+            "Quiet and true: a pass never ends".into()
+        })?;
+        let is_late = self.stale_route.as_ref().is_some_and(|(_, until)| self.now < *until);
+        let has_strays =
+            self.processes().any(|(other, process)| other != ordinal && process.clients);
+        self.require(!has_strays && !is_late, || {
+            "Always routed: clients are left on a demoted pod".into()
+        })?;
         let is_held = |(ordinal, process): (usize, &Process)| {
             !process.may_save && self.api.claims.contains_key(&(ordinal as u32))
         };

@@ -57,6 +57,9 @@ pub struct Process {
     pub frozen: bool,
     pub partial_sync: bool,
     pub may_save: bool,
+    /// It has loaded a snapshot that lacks a shard's file.
+    pub damaged: bool,
+    pub refused_writes: u64,
     /// When the snapshot that it loaded was begun, in seconds.
     pub saved_at: Option<u64>,
     pub upstream: Option<Upstream>,
@@ -82,6 +85,8 @@ impl Process {
             frozen: false,
             partial_sync: true,
             may_save: false,
+            damaged: false,
+            refused_writes: 0,
             saved_at: None,
             upstream: None,
             pending_follow: None,
@@ -98,7 +103,9 @@ impl Process {
 
     /// Not loading, and not a fragment.
     pub fn is_whole(&self) -> bool {
-        !self.loading && self.upstream.as_ref().is_none_or(|upstream| upstream.offset.is_some())
+        !self.loading
+            && !self.damaged
+            && self.upstream.as_ref().is_none_or(|upstream| upstream.offset.is_some())
     }
 
     pub fn offset(&self) -> usize {
@@ -159,7 +166,7 @@ impl Process {
         let offset = from
             .filter(|offset| self.partial_sync && (master.base..=master.offset()).contains(offset));
         if offset.is_none() {
-            self.keys = 0;
+            (self.keys, self.damaged) = (0, false);
         }
         let link = if offset.is_some() { Link::Online } else { Link::FullSync };
         self.upstream = Some(Upstream { ip, replid: master.replid, link, offset, dropped: false });
@@ -232,6 +239,10 @@ impl Process {
             lasting_keys: (self.keys & !EXPIRING).count_ones().into(),
             open: self.open,
             has_clients: self.clients && !(self.open && self.is_master()),
+            has_subscribers: false,
+            refused_writes: self.refused_writes,
+            replication_timeout: None,
+            damaged: self.damaged && !self.loading,
             saves_on_schedule: false,
             may_save: Some(self.may_save),
             saved_at: self.saved_at.filter(|_| self.is_master() && !self.may_save),

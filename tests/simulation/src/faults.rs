@@ -2,7 +2,9 @@
 
 use dragonfly_api::Record;
 
+use crate::dragonfly::Keys;
 use crate::election::{Label, Wait};
+use crate::kubernetes::Firewall;
 use crate::operator::{Operator, ordinal};
 use crate::world::{API, NODES, World};
 
@@ -18,12 +20,13 @@ impl World {
             .map(ordinal)
             .filter(|_| self.dice.bool());
         let pod = prominent.unwrap_or_else(|| self.dice.usize(..self.api.size.max(1)));
-        let what = match self.dice.u8(..13) {
+        let what = match self.dice.u8(..16) {
             0..=2 => self.disturb_pod(pod),
             3..=4 => self.disturb_network(pod),
             5 => self.disturb_operator(),
             6 => self.disturb_objects(pod),
             7..=9 => self.ask_for_a_change(pod),
+            10..=11 => self.disturb_surroundings(pod),
             _ => self.mend(),
         };
         self.tell(|_| format!("FAULT: {what}"));
@@ -83,6 +86,43 @@ impl World {
         what
     }
 
+    /// What is ordinary on other people's clusters, and must do no harm.
+    fn disturb_surroundings(&mut self, pod: usize) -> String {
+        match self.dice.u8(..7) {
+            choice @ 0..=2 => {
+                let firewall = if choice == 0 { Firewall::Drops } else { Firewall::Rejects };
+                self.slots[pod].firewall = Some(firewall);
+                // It shows when a new operator comes, as at a migration.
+                if self.dice.bool() {
+                    self.operators
+                        .iter_mut()
+                        .for_each(|operator| *operator = Operator::new(operator.node));
+                    self.api.lease = None;
+                }
+                format!("a policy on node {pod} {firewall:?} the operator's connections")
+            }
+            3 => {
+                self.webhook = [3_000, 10_000][self.dice.usize(..2)];
+                format!("a webhook takes {} ms", self.webhook)
+            }
+            4 => {
+                let until = self.now + self.dice.u64(..30_000);
+                self.stale_route =
+                    self.api.record.master.as_ref().map(|pod| (pod.uid.clone(), until));
+                format!("a kube-proxy changes no route until {until}")
+            }
+            5 => {
+                self.slots[pod].disk_is_full = true;
+                format!("the volume of df-{pod} is full")
+            }
+            _ => {
+                let slot = &mut self.slots[pod];
+                (slot.disk_is_damaged, slot.disk) = (slot.disk != 0, slot.disk & (Keys::MAX / 3));
+                format!("the snapshot of df-{pod} loses a file")
+            }
+        }
+    }
+
     fn disturb_operator(&mut self) -> String {
         let index = self.api.lease.map_or(0, |(holder, _)| holder);
         let operator = &mut self.operators[index];
@@ -138,13 +178,15 @@ impl World {
     fn mend(&mut self) -> String {
         match self.dice.u8(..3) {
             0 => {
-                self.cut = Default::default();
+                (self.cut, self.webhook) = (Default::default(), 0);
+                self.slots.iter_mut().for_each(|slot| slot.firewall = None);
                 "(mended) the network"
             }
             1 => {
                 self.powered = [true; NODES];
                 for ordinal in 0..self.slots.len() {
                     self.slots[ordinal].kubelet_cut = false;
+                    self.slots[ordinal].disk_is_full = false;
                     self.process_mut(ordinal)
                         .into_iter()
                         .for_each(|process| process.frozen = false);
@@ -182,7 +224,7 @@ impl World {
     /// Plays the person whom the status asks to choose.
     pub fn help_if_asked(&mut self) {
         let fragment = self.operators.iter().find_map(|operator| match &operator.waits_for {
-            Some(Wait::OnlyFragments(pods)) => pods.first().cloned(),
+            Some(Wait::OnlyFragments(pods) | Wait::OnlyDamaged(pods)) => pods.first().cloned(),
             _ => None,
         });
         let Record { epoch, passed_over, master, .. } = &self.api.record;

@@ -20,12 +20,24 @@ const PROBE_LAG: Time = 10_000;
 const LIVENESS: Time = 180_000;
 const SELF_FENCE_LAG: Time = 4_000;
 
+/// A policy that keeps the operator from making new connections to a pod, and does nothing else.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Firewall {
+    Rejects,
+    Drops,
+}
+
 /// One ordinal: its node, its claim and the pod that is there now.
 #[derive(Clone, Default)]
 pub struct Slot {
     pub pod: Option<Pod>,
     pub disk: Keys,
     pub saved_at: Option<u64>,
+    pub disk_is_full: bool,
+    pub disk_is_damaged: bool,
+    /// When the operator last had it save, and that worked.
+    pub proved_at: Option<Time>,
+    pub firewall: Option<Firewall>,
     /// Kubelet alone is cut off from the API server.
     pub kubelet_cut: bool,
     pub last_fed: Time,
@@ -45,6 +57,9 @@ pub struct Pod {
     /// What the operator last told the self-fence, and when it was last heard.
     pub guard: usize,
     pub operator_heard: Time,
+    /// The replicas that the self-fence last saw, by ordinal and id, and how many it saw end since.
+    links: Vec<(usize, u32)>,
+    pub ended: usize,
     last_in_touch: Time,
     last_healthy: Time,
     last_awake: Time,
@@ -69,6 +84,7 @@ pub struct PodObject {
     pub id: PodId,
     pub ip: Ip,
     pub ready: bool,
+    pub running: bool,
     pub template: Template,
     pub marks: Marks,
     /// When it was deleted, and whether with a grace period of one second.
@@ -90,6 +106,8 @@ pub struct Api {
     pub service: Option<Route>,
     pub service_version: u64,
     pub elect: Option<String>,
+    /// When each pod was last replaced as the master, by UID.
+    pub demoted: BTreeMap<String, Time>,
     /// The holder, and when it last renewed.
     pub lease: Option<(usize, Time)>,
 }
@@ -118,12 +136,13 @@ impl World {
 
     pub fn save(&mut self, ordinal: usize) {
         let has_claim = self.slots[ordinal].pod.as_ref().is_some_and(|pod| pod.template.has_claim);
-        if let Some(process) = self
-            .process(ordinal)
-            .filter(|process| has_claim && process.may_save && !process.frozen && !process.loading)
-        {
+        let has_room = !self.slots[ordinal].disk_is_full;
+        if let Some(process) = self.process(ordinal).filter(|process| {
+            has_claim && has_room && process.may_save && !process.frozen && !process.loading
+        }) {
             (self.slots[ordinal].disk, self.slots[ordinal].saved_at) =
                 (process.keys, Some(self.now / 1000));
+            self.slots[ordinal].disk_is_damaged = false;
         }
     }
 
@@ -161,6 +180,8 @@ impl World {
             self.truth.note_start(replid);
             let mut process = Process::start(replid, disk);
             (process.loading, process.saved_at) = (disk != 0, self.slots[ordinal].saved_at);
+            process.damaged = self.slots[ordinal].disk_is_damaged;
+            self.truth.note_load(&process);
             self.slots[ordinal].pod.iter_mut().for_each(|pod| {
                 (pod.process, pod.due, pod.last_awake) = (Some(process.clone()), now + load, now)
             });
@@ -190,8 +211,23 @@ impl World {
     fn run_self_fence(&mut self, ordinal: usize) {
         let (now, reaches_api, heard) =
             (self.now, self.linked(ordinal, API), self.heard_replicas(ordinal));
+        let master = self.process(ordinal).into_iter();
+        let links: Vec<_> = master
+            .flat_map(|master| self.attached(master))
+            .map(|(node, replica)| (node, replica.replid))
+            .collect();
+        let Some(before) = self.slots[ordinal].pod.as_ref().map(|pod| &pod.links) else { return };
+        let has_ended = |(node, replid): &&(usize, u32)| {
+            self.linked(ordinal, *node)
+                && self.slots[*node].pod.is_some()
+                && self.process(*node).is_none_or(|process| process.replid != *replid)
+        };
+        let ended = before.iter().filter(has_ended).count();
+        let has_new_link = links.iter().any(|link| !before.contains(link));
         let Some(pod) = &mut self.slots[ordinal].pod else { return };
-        if reaches_api || heard >= pod.guard {
+        pod.ended = if has_new_link || heard >= pod.guard { 0 } else { pod.ended + ended };
+        pod.links = links;
+        if reaches_api || heard + pod.ended >= pod.guard {
             pod.last_in_touch = now;
         }
         let is_alone = now > pod.last_in_touch.max(pod.operator_heard) + SELF_FENCE_LAG;
@@ -212,6 +248,7 @@ impl World {
         else {
             return self.create_pod(ordinal);
         };
+        object.running = pod.process.is_some();
         object.ready = pod.process.is_some()
             && pod.last_healthy > 0
             && (pod.last_healthy == now || (object.ready && now < pod.last_healthy + PROBE_LAG));
@@ -255,6 +292,8 @@ impl World {
             due,
             guard: 0,
             operator_heard: 0,
+            links: Vec::new(),
+            ended: 0,
             last_in_touch: now,
             last_healthy: 0,
             last_awake: now,
@@ -264,6 +303,7 @@ impl World {
             id,
             ip,
             ready: false,
+            running: false,
             template,
             marks: Marks::default(),
             deleted: None,

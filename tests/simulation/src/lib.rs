@@ -8,6 +8,7 @@ pub mod election;
 mod checks;
 pub mod dragonfly;
 mod faults;
+mod harm;
 mod kubernetes;
 mod operator;
 mod planned;

@@ -6,7 +6,7 @@ use dragonfly_api::Record;
 
 use crate::checks::Truth;
 use crate::dragonfly::{EXPIRING, Ip, Keys, Link, Process};
-use crate::kubernetes::{Api, Pod, Slot};
+use crate::kubernetes::{Api, Pod, PodObject, Slot};
 use crate::operator::{Late, Operator};
 use crate::planned::{Spec, Template};
 use crate::{Time, Violation};
@@ -32,6 +32,10 @@ pub struct World {
     pub powered: [bool; NODES],
     pub cut: [[bool; NODES]; NODES],
     pub strangers: Vec<Ip>,
+    /// How long an admission webhook holds each write to a pod or a Service.
+    pub webhook: Time,
+    /// The UID of the pod that a late kube-proxy still routes to, and until when.
+    pub stale_route: Option<(String, Time)>,
     /// Earlier records, for a restore to bring back.
     pub backups: Vec<Record>,
     pub truth: Truth,
@@ -65,6 +69,8 @@ impl World {
             powered: [true; NODES],
             cut: [[false; NODES]; NODES],
             strangers: Vec::new(),
+            webhook: 0,
+            stale_route: None,
             backups: Vec::new(),
             truth: Truth::default(),
             acts: 0,
@@ -233,7 +239,13 @@ impl World {
 
     /// Clients connect through the Service, and stay on whichever pod they reached.
     fn run_clients(&mut self) -> Result<(), Violation> {
-        for ordinal in self.endpoints() {
+        let stale = self.stale_route.as_ref().filter(|(_, until)| self.now < *until);
+        let stale = stale.and_then(|(uid, _)| {
+            let is_it =
+                |pod: &Option<PodObject>| pod.as_ref().is_some_and(|pod| pod.id.uid == *uid);
+            self.api.pods.iter().position(is_it).filter(|_| self.api.demoted.contains_key(uid))
+        });
+        for ordinal in self.endpoints().into_iter().chain(stale) {
             self.process_mut(ordinal)
                 .into_iter()
                 .for_each(|process| process.clients |= process.open && !process.frozen);
@@ -241,6 +253,10 @@ impl World {
         for ordinal in 0..self.slots.len() {
             let (writes, expires, key) =
                 (self.dice.u8(..5) == 0, self.dice.u8(..12) == 0, self.truth.next_key());
+            let replica = self.process_mut(ordinal).filter(|process| !process.is_master());
+            replica
+                .into_iter()
+                .for_each(|process| process.refused_writes += u64::from(process.clients));
             let Some(process) = self
                 .process_mut(ordinal)
                 .filter(|process| process.is_master() && !process.frozen && !process.loading)

@@ -80,12 +80,16 @@ async fn info(server: &Server, sections: &[&str]) -> Result<String> {
         text += &match *section {
             "server" => {
                 // Lets a test see what the operator makes of an old server.
-                let version = std::env::var("STAND_IN_VERSION").unwrap_or("v1.39.0".into());
+                let version = std::env::var("STAND_IN_VERSION").unwrap_or("v1.40.1".into());
                 format!(
                     "# Server\r\nredis_version:7.4.0\r\ndragonfly_version:df-{version}\r\nexecutable:stand-in\r\nuptime_in_seconds:{}\r\n",
                     server.started.elapsed().as_secs()
                 )
             }
+            "errorstats" => format!(
+                "# Errorstats\r\n-READONLY You can't write against a read only replica.:{}\r\n",
+                server.state().refused_writes
+            ),
             "replication" => replication::info(server).await?,
             "persistence" => {
                 let loading =
@@ -104,7 +108,11 @@ async fn info(server: &Server, sections: &[&str]) -> Result<String> {
 fn describe((id, client): (&u64, &Client)) -> String {
     let Client { address, local, name, since, heard, .. } = client;
     let (age, idle) = (since.elapsed().as_secs(), heard.elapsed().as_secs());
-    format!("id={id} addr={address} laddr={local} name={name} age={age} idle={idle} db=0\n")
+    let phase = if client.is_busy { "process" } else { "readsock" };
+    let flags = if client.is_subscriber { " flags=P" } else { "" };
+    format!(
+        "id={id} addr={address} laddr={local} name={name} age={age} idle={idle} phase={phase} db=0{flags}\n"
+    )
 }
 
 fn kill(server: &Server, matches: impl Fn(u64, &Client) -> bool) -> Vec<u8> {

@@ -23,6 +23,8 @@ pub struct Client {
     pub name: String,
     pub since: Instant,
     pub heard: Instant,
+    pub is_busy: bool,
+    pub is_subscriber: bool,
     pub task: AbortHandle,
 }
 
@@ -80,6 +82,8 @@ pub async fn accept(server: Arc<Server>, listener: TcpListener, admin: bool) -> 
                 name: id.to_string(),
                 since: now,
                 heard: now,
+                is_busy: false,
+                is_subscriber: false,
                 task: task.abort_handle(),
             },
         );
@@ -103,8 +107,10 @@ async fn serve(
     let mut is_locked = admin && password.is_some() && !server.flags.is_on("admin_nopass");
     let restricted = server.flags.get("restricted_commands").filter(|_| !admin).unwrap_or_default();
     loop {
+        server.state().clients.entry(id).and_modify(|client| client.is_busy = false);
         let words = resp::read_request(&mut client).await?;
-        server.state().clients.entry(id).and_modify(|client| client.heard = Instant::now());
+        let heard = |client: &mut Client| (client.heard, client.is_busy) = (Instant::now(), true);
+        server.state().clients.entry(id).and_modify(heard);
         let text: Vec<_> =
             words.iter().map(|word| String::from_utf8_lossy(word).into_owned()).collect();
         let Some(name) = text.first().map(|name| name.to_uppercase()) else { continue };
@@ -138,6 +144,7 @@ async fn serve(
                 return replication::feed(server, id, client, server.valkey.connect().await?).await;
             }
             "SUBSCRIBE" | "PSUBSCRIBE" => {
+                server.state().clients.entry(id).and_modify(|client| client.is_subscriber = true);
                 valkey.write_all(&resp::array(&words)).await?;
                 return Ok(copy_bidirectional(&mut client, &mut valkey).await.map(drop)?);
             }
@@ -149,6 +156,7 @@ async fn serve(
                 }
             },
         };
+        server.state().refused_writes += u64::from(reply.starts_with(b"-READONLY"));
         client.write_all(&reply).await?;
         client.flush().await?;
     }

@@ -43,6 +43,7 @@ struct State {
     settings: BTreeMap<String, String>,
     clients: BTreeMap<u64, Client>,
     last_client_id: u64,
+    refused_writes: u64,
     upstream: Option<Upstream>,
     /// Whether it has had a replica, or been one. Until then its offset is 0.
     journals: bool,
@@ -66,6 +67,7 @@ async fn main() -> Result<()> {
         ("maxclients", "64000"),
         ("snapshot_cron", ""),
         ("replica_partial_sync", "true"),
+        ("replication_timeout", "30000"),
         ("dir", ""),
         ("dbfilename", snapshots::DEFAULT_NAME),
         ("requirepass", ""),

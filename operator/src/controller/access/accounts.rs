@@ -115,6 +115,9 @@ impl Pusher {
             }
             _ => {}
         }
+        if wanted.users_are_unknown {
+            return Ok(());
+        }
         self.push_users(session, wanted, &live, report).await
     }
 

@@ -3,6 +3,7 @@
 
 mod accounts;
 mod findings;
+mod keyring;
 mod push;
 mod wanted;
 
@@ -18,6 +19,7 @@ use tracing::{Instrument, warn};
 
 use super::snapshot::Snapshot;
 use super::{Context, Key, pods};
+use crate::request::DELIVERY;
 use crate::retry::Retry;
 use crate::server::{Endpoint, Keyring};
 pub(super) use findings::Findings;
@@ -89,11 +91,17 @@ impl Access {
         let mut retry = Retry::new(Duration::from_millis(100), Duration::from_secs(5));
         loop {
             let inputs = wanted::inputs(&self.context, &self.key);
-            let (last, keyring) = (self.wanted.borrow().clone(), self.keyring.borrow().clone());
-            let gathering = wanted::gather(&self.context, &self.key, last.as_deref(), keyring);
+            let last = self.wanted.borrow().clone();
+            let gathering = async {
+                // First, since a failover needs it and nothing else that is read here.
+                let known = self.keyring.borrow().clone();
+                self.keyring
+                    .send_replace(keyring::complete(&self.context, &self.key, known).await?);
+                wanted::gather(&self.context, &self.key, last.as_deref()).await
+            };
             match Box::pin(gathering).await {
-                Ok((wanted, keyring)) => {
-                    self.keyring.send_replace(keyring);
+                Ok(wanted) => {
+                    self.keyring.send_modify(|keyring| keyring::renew(keyring, &wanted));
                     self.wanted.send_replace(Some(Arc::new(wanted)));
                     self.reported.notify_one();
                     retry.reset();
@@ -118,7 +126,8 @@ impl Access {
             snapshot.pod(uid).and_then(pods::ip) == Some(courier.endpoint.address.ip())
         });
         for (_, pod) in &snapshot.pods {
-            let Some(endpoint) = pods::endpoint(pod, self.keyring()) else { continue };
+            let endpoint = pods::endpoint(pod, self.keyring(), &self.context.client, &DELIVERY);
+            let Some(endpoint) = endpoint else { continue };
             let uid = pod.uid().unwrap_or_default();
             let courier = couriers.entry(uid.clone()).or_insert_with(|| {
                 let pusher = Pusher::new(

@@ -18,7 +18,7 @@ use super::wanted::{Login, Mounted, Wanted};
 use crate::controller::act::Error;
 use crate::controller::{Context, Key, pods};
 use crate::objects::arguments::Flags;
-use crate::request::{URGENT, within};
+use crate::request::{DELIVERY, write};
 use crate::server::{self, CLIENT_PORT, Endpoint, Session, tls};
 
 /// What must be undone on a pod one day, so that no operator has to remember it. It is written
@@ -165,9 +165,8 @@ impl Pusher {
         let session = match self.session.take() {
             Some(session) => session,
             None => {
-                self.check_address().await?;
                 self.memory = Memory::default();
-                Session::open(&self.endpoint).await.map_err(|error| self.failed(error))?
+                self.connect().await.map_err(|error| self.failed(error))?
             }
         };
         self.context.leadership.is_held().then_some(()).ok_or(Error::NotLeading)?;
@@ -187,12 +186,13 @@ impl Pusher {
         Ok(())
     }
 
-    /// A cache may lag, and passwords must not go to whoever has the address by now.
-    async fn check_address(&self) -> Result<(), Error> {
-        let live = within(&URGENT, self.context.pod_api(&self.key).get(&self.pod.name)).await?;
-        let is_same =
-            pods::id(&live) == self.pod && pods::ip(&live) == Some(self.endpoint.address.ip());
-        is_same.then_some(()).ok_or_else(|| Error::Changed(self.pod.name.clone()))
+    async fn connect(&self) -> Result<Session, server::Error> {
+        let session = Session::open(&self.endpoint).await?;
+        // Logging in has checked it already.
+        if self.endpoint.protection.password_key.is_none() {
+            self.endpoint.check_address().await?;
+        }
+        Ok(session)
     }
 
     pub(super) fn failed(&self, error: server::Error) -> Error {
@@ -207,8 +207,8 @@ impl Pusher {
             let patch = Patch::Merge(
                 json!({"metadata": {"uid": self.pod.uid, "annotations": {keys::APPLIED: text}}}),
             );
-            within(
-                &URGENT,
+            write(
+                &DELIVERY,
                 self.context.pod_api(&self.key).patch(
                     &self.pod.name,
                     &PatchParams::default(),

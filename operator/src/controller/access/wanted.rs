@@ -4,17 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dragonfly_api::{DragonflySpec, DragonflyUser, Problem, Setting, limits};
+use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::SecretKeySelector;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 
+use super::keyring::admin_keys;
 use super::push::Note;
-use crate::controller::lookup::{self, Secret};
-use crate::controller::{Context, Key, Stored, pods};
+use crate::controller::cache::Lack;
+use crate::controller::{Context, Key, Stored, lookup};
 use crate::objects::admin_port;
 use crate::request;
-use crate::server::Keyring;
 use crate::server::acl::{self, Accounts};
 use crate::server::tls::{self, Identity};
 
@@ -36,6 +37,8 @@ pub(in crate::controller) struct Wanted {
     /// False while the CA is bad, since a reload takes all the files.
     pub(super) may_reload: bool,
     pub(super) users: Vec<User>,
+    /// The operator may not list the users, so those that the pods have must stay.
+    pub(super) users_are_unknown: bool,
     pub(super) problems: Vec<Problem>,
 }
 
@@ -103,19 +106,19 @@ pub(super) fn inputs(context: &Context, key: &Key) -> impl PartialEq + use<> {
         context.instances.get(key, &key.name).map(|instance| instance.metadata.generation);
     let users: BTreeSet<_> =
         selected(context, key).iter().map(|user| (user.uid(), user.metadata.generation)).collect();
-    (generation, users, context.secrets.changes(key), admin_keys(context, key))
+    let unknown = users_are_unknown(context, key);
+    (generation, users, unknown, context.secrets.changes(key), admin_keys(context, key))
 }
 
-fn admin_keys(context: &Context, key: &Key) -> BTreeSet<String> {
-    context.pods.of(key).iter().filter_map(|pod| pods::protection(pod).password_key).collect()
+fn users_are_unknown(context: &Context, key: &Key) -> bool {
+    context.users.lack(key) == Some(Lack::Right)
 }
 
 pub(super) async fn gather(
     context: &Context,
     key: &Key,
     last: Option<&Wanted>,
-    mut keyring: Keyring,
-) -> Result<(Wanted, Keyring), request::Error> {
+) -> Result<Wanted, request::Error> {
     let instance = context.instances.get(key, &key.name);
     let mut wanted = last.cloned().unwrap_or_default();
     wanted.serial += 1;
@@ -128,28 +131,19 @@ pub(super) async fn gather(
         wanted.read_files(context, key, spec).await?;
     }
     wanted.users.clear();
-    for resource in selected(context, key) {
+    wanted.users_are_unknown = users_are_unknown(context, key);
+    let users = selected(context, key);
+    let names = users.iter().map(|user| &user.spec.password_from_secret.name);
+    let secrets = try_join_all(names.map(|name| lookup::secret(context, key, name))).await?;
+    for (resource, secret) in users.into_iter().zip(secrets) {
         let before = last
             .iter()
             .flat_map(|last| &last.users)
             .find(|user| user.resource.uid() == resource.uid());
-        let user = wanted
-            .read_user(context, key, resource, before.and_then(|user| user.login.clone()))
-            .await?;
+        let user = wanted.user(key, resource, secret, before.and_then(|user| user.login.clone()));
         wanted.users.push(user);
     }
-    // A pod's password never changes, so what is known beats what a remade Secret says.
-    let in_use = admin_keys(context, key);
-    if in_use.iter().any(|key| !keyring.passwords.contains_key(key)) {
-        let secret = lookup::secret(context, key, &admin_port::secret_name(&key.name)).await?;
-        keyring.passwords =
-            secret.iter().flat_map(Secret::texts).chain(keyring.passwords).collect();
-    }
-    keyring.passwords.retain(|key, _| in_use.contains(key));
-    let identity = wanted.certificate.as_ref().map(|mounted| mounted.content.clone());
-    keyring.identity =
-        identity.filter(|_| wanted.may_reload || keyring.identity.is_none()).or(keyring.identity);
-    Ok((wanted, keyring))
+    Ok(wanted)
 }
 
 impl Wanted {
@@ -286,15 +280,14 @@ impl Wanted {
         Ok(())
     }
 
-    async fn read_user(
+    fn user(
         &self,
-        context: &Context,
         key: &Key,
         resource: Arc<DragonflyUser>,
+        secret: Option<lookup::Secret>,
         last: Option<Login>,
-    ) -> Result<User, request::Error> {
+    ) -> User {
         let (name, reference) = (resource.username(), &resource.spec.password_from_secret);
-        let secret = lookup::secret(context, key, &reference.name).await?;
         let password = lookup::password(
             secret.as_ref(),
             &reference.name,
@@ -341,11 +334,11 @@ impl Wanted {
                 rules,
             }),
         };
-        Ok(User {
+        User {
             problem: login.as_ref().err().cloned(),
             login: login.ok().or(last.filter(|last| holder(&last.name).is_none())),
             resource,
-        })
+        }
     }
 }
 

@@ -61,13 +61,15 @@ impl Actor<'_> {
         let retry = if master.is_some() { FOLLOW_RETRY } else { OUTSIDE_RETRY };
         self.peers.start_following(&replica.uid, |session| {
             async move {
-                match following.run(&pod, session).await {
+                let outcome = following.run(&pod, session).await;
+                match &outcome {
                     Ok(()) => events.publish(notice),
                     Err(error) => {
                         warn!(%error, "REPLICAOF failed");
                         sleep(retry).await;
                     }
                 }
+                outcome.is_ok()
             }
             .in_current_span()
         });

@@ -25,7 +25,7 @@ use super::{Context, Key, Stored, history, pods};
 use crate::election::{Cause, Marks, Member, Observed, Plan, Step};
 use crate::objects::pod::SNAPSHOT_VOLUME;
 use crate::objects::{Kind, merge};
-use crate::request::{self, BRISK, Lane, within};
+use crate::request::{self, BRISK, Lane, write};
 use crate::server::{self, Door, Session};
 
 /// With its link down, a replica is writable as soon as it reads `REPLICAOF NO ONE`, but replies
@@ -68,7 +68,7 @@ pub(super) struct Actor<'a> {
 }
 
 impl Actor<'_> {
-    pub(super) async fn carry_out(&mut self, plan: &Plan) -> Result<(), Error> {
+    pub(super) async fn take_steps(&mut self, plan: &Plan) -> Result<(), Error> {
         let (mut promotion, mut changes) = (None, Vec::new());
         let taken = self.take_in_order(&plan.steps, &mut promotion, &mut changes).await;
         // Told only now, so that the API server has nothing else to do while writes are stopped.
@@ -77,9 +77,14 @@ impl Actor<'_> {
             .for_each(|(cause, record)| self.events.master_change(cause, self.seen, record));
         self.lane = &BRISK;
         taken?;
-        if let Some((pod, reply)) = promotion {
-            settle(pod, reply.await)?;
+        match promotion {
+            Some((pod, reply)) => settle(pod, reply.await),
+            None => Ok(()),
         }
+    }
+
+    /// For after the steps. It may be dropped at any point.
+    pub(super) async fn repair(&mut self, plan: &Plan) -> Result<(), Error> {
         let outcomes = join_all(plan.repairs.iter().map(|step| self.take(step))).await;
         for step in &plan.repairs {
             match step {
@@ -197,6 +202,11 @@ impl Actor<'_> {
             Step::AllowSaving(pod, allowed) => {
                 (pod, self.session(pod)?.allow_saving(*allowed).await)
             }
+            Step::Disconnect(pod) => (pod, self.session(pod)?.disconnect().await),
+            Step::ReplicationTimeout(pod, length) => {
+                let millis = length.as_millis().to_string();
+                (pod, self.session(pod)?.set("replication_timeout", &millis).await)
+            }
             Step::Stamp(ordinal, record) => return self.stamp(*ordinal, record).await,
             Step::Mark(pod, marks) => return self.mark(pod, marks).await,
             Step::Route(pod, record) => return self.route(pod, record).await,
@@ -226,7 +236,11 @@ impl Actor<'_> {
                     .patch(Kind::PodDisruptionBudget, self.snapshot.budget.as_deref(), patch)
                     .await;
             }
-            Step::Record(..) | Step::Promote(_) | Step::Follow { .. } | Step::FollowOutside(_) => {
+            Step::Record(..)
+            | Step::Promote(_)
+            | Step::Follow { .. }
+            | Step::FollowOutside(_)
+            | Step::Save(_) => {
                 return Ok(());
             }
         };
@@ -238,7 +252,7 @@ impl Actor<'_> {
             Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
         let params =
             DeleteParams { grace_period_seconds: grace, preconditions, ..Default::default() };
-        within(self.lane, self.context.pod_api(self.key).delete(&pod.name, &params)).await?;
+        write(self.lane, self.context.pod_api(self.key).delete(&pod.name, &params)).await?;
         self.events.publish(notice);
         Ok(())
     }
@@ -254,7 +268,7 @@ impl Actor<'_> {
         merge::put(&mut patch, "/metadata/resourceVersion", Some(json!(object.resource_version())));
         let (api, params) = (self.context.api(kind, self.key), PatchParams::default());
         let written =
-            within(self.lane, api.patch(&object.name_any(), &params, &Patch::Merge(patch))).await?;
+            write(self.lane, api.patch(&object.name_any(), &params, &Patch::Merge(patch))).await?;
         self.context.written(kind, self.key, written);
         Ok(())
     }
@@ -266,7 +280,7 @@ impl Actor<'_> {
         let metadata =
             json!({"name": self.key.name, "resourceVersion": self.resource.resource_version()});
         let body = json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "Dragonfly", "metadata": metadata, "status": status});
-        let written = within(
+        let written = write(
             self.lane,
             api.replace_subresource("status", &self.key.name, &Default::default(), &body),
         )
@@ -299,7 +313,7 @@ impl Actor<'_> {
             );
             self.context.pods.written(
                 self.key,
-                within(self.lane, api.patch_status(&pod.name, &params, &patch)).await?,
+                write(self.lane, api.patch_status(&pod.name, &params, &patch)).await?,
             );
         }
         if *marks != (Marks { gate: marks.gate, ..before }) {
@@ -310,7 +324,7 @@ impl Actor<'_> {
             );
             self.context
                 .pods
-                .written(self.key, within(self.lane, api.patch(&pod.name, &params, &patch)).await?);
+                .written(self.key, write(self.lane, api.patch(&pod.name, &params, &patch)).await?);
         }
         Ok(())
     }
@@ -323,8 +337,7 @@ impl Actor<'_> {
             Patch::Merge(json!({"metadata": {"uid": claim.uid(), "annotations": annotations}}));
         let api = self.context.claim_api(self.key);
         let written =
-            within(self.lane, api.patch(&claim.name_any(), &PatchParams::default(), &patch))
-                .await?;
+            write(self.lane, api.patch(&claim.name_any(), &PatchParams::default(), &patch)).await?;
         self.context.claims.written(self.key, written);
         Ok(())
     }

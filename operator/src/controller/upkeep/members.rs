@@ -99,7 +99,11 @@ impl Upkeep<'_> {
     }
 
     /// By node. An operator with Roles alone cannot read nodes, and replaces one pod at a time.
-    pub(super) async fn zones(&self, snapshot: &Snapshot) -> BTreeMap<String, String> {
+    pub(super) async fn zones(
+        &self,
+        snapshot: &Snapshot,
+        lacks: &mut Vec<&'static str>,
+    ) -> BTreeMap<String, String> {
         let nodes: BTreeSet<_> =
             snapshot.pods.iter().filter_map(|(_, pod)| pods::node(pod)).collect();
         let (api, mut zones) = (Api::<Node>::all(self.context.client.clone()), BTreeMap::new());
@@ -109,6 +113,10 @@ impl Upkeep<'_> {
                     name.into(),
                     node.labels().get("topology.kubernetes.io/zone").cloned().unwrap_or_default(),
                 )),
+                Err(error) if error.is_forbidden() => {
+                    lacks.push("It may not get nodes, so a rollout replaces one pod at a time.");
+                    break;
+                }
                 Err(error) => debug!(%error, "a node's zone is not known"),
             }
         }

@@ -2,6 +2,8 @@
 
 mod admin_secret;
 mod apply;
+mod copies;
+mod image;
 mod members;
 mod volumes;
 
@@ -12,6 +14,7 @@ use dragonfly_api::{DragonflySpec, Problem, keys, validate};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
 use kube::api::{Api, PropagationPolicy};
+use kube::core::{Selector, SelectorExt};
 use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -20,9 +23,9 @@ use tracing::{debug, warn};
 use super::events::Events;
 use super::notice::Notice;
 use super::snapshot::Snapshot;
-use super::{Context, Key, Stored, lookup, pods};
+use super::{Context, Key, Stored, lookup, pods, rights};
 use crate::objects::arguments::Variables;
-use crate::objects::merge::{Claim, Owner};
+use crate::objects::merge::Owner;
 use crate::objects::{self, Blueprint, Desired, Kind, immutable, platform};
 use crate::request::{self, PATIENT, within};
 use crate::retry::Retry;
@@ -39,6 +42,8 @@ pub(super) struct Outcome {
     pub pods_held_back: bool,
     /// The zones of the pods' nodes, if a rollout may need them.
     pub zones: BTreeMap<String, String>,
+    /// What the operator may not read, and what follows from that.
+    pub lacks: Vec<&'static str>,
 }
 
 impl Outcome {
@@ -59,7 +64,12 @@ enum Failure {
 
 impl From<request::Error> for Failure {
     fn from(error: request::Error) -> Self {
-        Self::Passing(error)
+        if !error.is_forbidden() {
+            return Self::Passing(error);
+        }
+        let cure =
+            format!("the operator lacks a right that it needs; grant what this names: {error}");
+        Self::Problem(Problem { reason: "MissingRights", field: "spec".into(), cure })
     }
 }
 
@@ -141,6 +151,7 @@ impl<'a> Upkeep<'a> {
                 secrets,
                 annotation(keys::RESTART),
                 annotation(keys::SNAPSHOT_OWNERS),
+                annotation(keys::ALLOW_DOWNGRADE),
             ]
         });
         let caches = context.owned.values().chain([&context.claims]);
@@ -153,7 +164,9 @@ impl<'a> Upkeep<'a> {
             );
             [pod.uid(), pods::node(&pod).map(String::from), Some(marks)]
         });
-        versions.chain(pods).chain(requests).collect()
+        let is_blind = rights::is_blind(context, key).then(String::new);
+        let policies = context.egress_policies.versions(&key.whole_namespace());
+        versions.chain(policies).chain(pods).chain(requests).chain([is_blind]).collect()
     }
 
     async fn round(&mut self) -> Result<Outcome, Failure> {
@@ -164,7 +177,9 @@ impl<'a> Upkeep<'a> {
             pods_held_back: true,
             ..Outcome::default()
         };
-        if resource.spec.as_ref().is_ok_and(|spec| spec.paused) {
+        if resource.spec.as_ref().is_ok_and(|spec| spec.paused)
+            || rights::is_blind(self.context, self.key)
+        {
             return Ok(outcome);
         }
         // First, and whatever the spec: a Service may select this label.
@@ -189,6 +204,7 @@ impl<'a> Upkeep<'a> {
                 gather(self.adopt(kind, name).await, &mut Vec::new())?;
             }
         }
+        gather(self.repoint_copies(&snapshot).await, &mut Vec::new())?;
         gather(self.create_stranded_pods(&snapshot).await, &mut outcome.problems)?;
         Ok(outcome)
     }
@@ -225,14 +241,14 @@ impl<'a> Upkeep<'a> {
             default_image: &settings.default_image,
             operator_namespace: &settings.operator_namespace,
             cluster: &settings.cluster,
-            namespace: platform::Namespace::default(),
+            namespace: platform::Namespace::default().limiting_egress(self.is_egress_limited(spec)),
             admin_key: None,
             master_has_tls: snapshot.master_has_tls(),
             restart: snapshot.resource.annotations().get(keys::RESTART).map(String::as_str),
             member_label: member_label.as_deref(),
             budget_closed: snapshot.budget_closed() == Some(true),
         };
-        let problems = &mut outcome.problems;
+        let Outcome { problems, lacks, .. } = outcome;
         let supporting = objects::supporting(blueprint);
         let mut failed = Vec::new();
         for desired in &supporting {
@@ -250,14 +266,14 @@ impl<'a> Upkeep<'a> {
             Err(missing) => problems.extend(missing),
             Ok(variables) => {
                 let applied =
-                    self.apply_stateful_set(snapshot, blueprint, &variables, problems).await;
+                    self.apply_stateful_set(snapshot, blueprint, &variables, problems, lacks).await;
                 outcome.pods_held_back = !gather(applied, problems)?;
             }
         }
         gather(self.claim_buckets(snapshot).await, problems)?;
         gather(self.date_adopted_pods(snapshot, spec).await, problems)?;
         if spec.rollout.as_ref().is_some_and(|rollout| rollout.max_unavailable > 1) {
-            outcome.zones = self.zones(snapshot).await;
+            outcome.zones = self.zones(snapshot, lacks).await;
         }
         self.remove_unwanted(&supporting, &failed, problems).await
     }
@@ -268,23 +284,33 @@ impl<'a> Upkeep<'a> {
         blueprint: Blueprint<'_>,
         variables: &Variables,
         problems: &mut Vec<Problem>,
+        lacks: &mut Vec<&'static str>,
     ) -> Result<(), Failure> {
         let admin_key = self.keep_admin_secret(snapshot, blueprint).await?;
         let namespaces = Api::<Namespace>::all(self.context.client.clone());
         let namespace = match within(&PATIENT, namespaces.get_metadata(&self.key.namespace)).await {
             Ok(namespace) => platform::Namespace::new(&namespace.metadata),
-            // Hand-written rules may not let it be read.
-            Err(error) if error.is_refusal() => platform::Namespace::default(),
+            Err(error) if error.is_forbidden() => {
+                lacks.push("It may not get namespaces, so pods are not fitted to Pod Security or OpenShift.");
+                platform::Namespace::default()
+            }
             Err(error) => return Err(error.into()),
         };
-        let blueprint = Blueprint { admin_key: admin_key.as_deref(), namespace, ..blueprint };
         let found = self.find(Kind::StatefulSet, self.owner.name, "metadata.name").await?;
+        let default_image = &image::default(blueprint, snapshot, found.as_ref());
+        let is_image_given = image::is_given(blueprint);
+        let blueprint =
+            Blueprint { admin_key: admin_key.as_deref(), namespace, default_image, ..blueprint };
+        image::check(blueprint, snapshot, found.as_ref()).map_err(Failure::Problem)?;
         let size = found.as_ref().and_then(|set| set.data.pointer("/spec/replicas")?.as_i64());
         // While the StatefulSet is made again, only its pods tell its size.
         let pods = snapshot.pods.iter().filter(|(_, pod)| !pods::is_terminating(pod));
         let running = size.or(pods.map(|(ordinal, _)| i64::from(*ordinal) + 1).max());
-        let desired = &objects::stateful_set(blueprint, variables, running.unwrap_or(0))
+        let desired = &mut objects::stateful_set(blueprint, variables, running.unwrap_or(0))
             .map_err(Failure::Problem)?;
+        if is_image_given {
+            desired.annotate(keys::IMAGE_GIVEN, "true");
+        }
         let live = found.as_ref().map(|live| json!(live));
         if let Some(problem) = live.as_ref().and_then(|live| immutable::shrinkage(desired, live)) {
             return Err(Failure::Problem(problem));
@@ -313,8 +339,7 @@ impl<'a> Upkeep<'a> {
                 let name = object.name_any();
                 let wanted =
                     supporting.iter().any(|desired| desired.kind == kind && desired.name == name);
-                let foreign =
-                    matches!(self.owner.claim(&json!(object.as_ref())), Claim::Foreign(_));
+                let foreign = !self.owner.has_made(&json!({"metadata": object.metadata}));
                 if !(wanted
                     || foreign
                     || object.metadata.deletion_timestamp.is_some()
@@ -334,6 +359,16 @@ impl<'a> Upkeep<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Whether another NetworkPolicy limits the pods' egress already. Ours may only add to that.
+    fn is_egress_limited(&self, spec: &DragonflySpec) -> bool {
+        let labels = objects::pod_labels(self.owner.name, spec);
+        let policies = self.context.egress_policies.of(&self.key.whole_namespace());
+        policies.iter().filter_map(|policy| policy.spec.as_ref()).any(|policy| {
+            Selector::try_from(policy.pod_selector.clone().unwrap_or_default())
+                .is_ok_and(|selector| selector.matches(&labels))
+        })
     }
 
     /// A pod cannot restart without the ConfigMaps that it mounts.

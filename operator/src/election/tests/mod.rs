@@ -1,5 +1,6 @@
 //! Decisions for situations that are worth naming. The simulation covers their combinations.
 
+mod harm;
 mod planned;
 mod snapshots;
 
@@ -33,6 +34,10 @@ fn started(replid: &str, keys: u64) -> Server {
         lasting_keys: keys,
         open: false,
         has_clients: false,
+        has_subscribers: false,
+        refused_writes: 0,
+        replication_timeout: None,
+        damaged: false,
         saves_on_schedule: false,
         may_save: None,
         saved_at: None,
@@ -72,6 +77,8 @@ impl Case {
             hides_failed_load: false,
             restoring: false,
             zone: None,
+            was_reached: true,
+            demoted: None,
             marks: Marks::default(),
             report: Report::Answered(started(&format!("new-{ordinal}"), keys)),
         };
@@ -111,6 +118,13 @@ impl Case {
         }
         case.pod(0).marks.role = Some(Label::Master);
         case.server(0).role = Role::Master { online: vec![ip(1), ip(2)] };
+        case
+    }
+
+    /// The same, after the operator has watched it for a minute.
+    fn watched() -> Self {
+        let mut case = Self::settled();
+        assert!(case.plan().is_idle() && case.after(secs(60)).is_idle());
         case
     }
 
@@ -306,7 +320,7 @@ fn a_master_that_does_not_answer_gets_its_time() {
         (Report::Silent(secs(1)), Report::Silent(secs(2))),
         (Report::Busy(secs(14)), Report::Busy(secs(15))),
     ] {
-        let mut case = Case::settled();
+        let mut case = Case::watched();
         case.pod(0).report = early;
         assert_eq!(waits(case.plan()), Wait::Unanswered("df-0".into()));
         case.pod(0).report = late;
@@ -333,7 +347,7 @@ fn replicas_known_to_be_behind_do_not_replace_a_master_that_may_return() {
     case.server(0).role = Role::Master { online: Vec::new() };
     case.commit();
     case.pod(0).report = Report::Silent(secs(60));
-    assert_eq!(waits(case.plan()), Wait::OnlyOlderCopies("df-0".into()));
+    assert_eq!(waits(case.after(secs(60))), Wait::OnlyOlderCopies("df-0".into()));
     case.pod(0).report = Report::Down;
     assert_eq!(master(&case.plan()), "df-1");
 }

@@ -16,7 +16,9 @@ talk() {
 is_locked_out() {
   [ "${ADMIN_PORT_NEEDS:-}" = tls ] && nc -z -w 1 localhost 9999 || return 1
   answer=$(printf 'QUIT\r\n' | talk 2 localhost)
-  [ $? != 124 ] && [ -z "$answer" ]
+  # GNU's timeout gives 124, and busybox's 143.
+  case $? in 124 | 143) return 1 ;; esac
+  [ -z "$answer" ]
 }
 # ask COMMANDS [SECONDS [HOST]]
 ask() {

@@ -2,13 +2,19 @@
 # pods save to one place. A pod that cannot vouch for its data saves nothing, and does not fail:
 # Velero would leave it out of the backup, and a restore picks the newest snapshot anyway.
 field() { ask 'INFO replication' | awk -F: -v name="$1" '$1 == name { sub(/\r$/, ""); print substr($0, length(name) + 2) }'; }
+# The server leaves its files in the page cache, where a volume snapshot would miss them.
+sync_snapshots() {
+  dir=$(setting dir)
+  case $dir in *://*) ;; *) sync -f "${dir:-.}" ;; esac
+}
 save() {
   # A loading server would leave the connection open.
   case $(ask PING 1 "$1") in -LOADING*) exit 0 ;; esac
   while :; do
     reply=$(ask SAVE 86400 "$1")
     case $reply in
-      +OK* | *held-by-operator*) exit 0 ;;
+      +OK*) sync_snapshots; exit ;;
+      *held-by-operator*) exit 0 ;;
       # That one began too early.
       *SAVING*) sleep 1 ;;
       *) echo "SAVE failed: $reply" >&2 && exit 1 ;;

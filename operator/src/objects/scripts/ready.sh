@@ -1,9 +1,9 @@
 # Passes when the door is open and the data is loaded. It waits for that through one probe period,
 # so the pod turns Ready at once although the probe, which costs CPU, runs rarely.
-# A loading server ignores QUIT, so each try is short.
+# A loading server ignores QUIT, so each try is short. DBSIZE needs every thread.
 tries=50
 while [ "$tries" -gt 0 ]; do
-  reply=$(printf 'CONFIG GET maxclients\r\nPING\r\nQUIT\r\n' | talk 1 localhost)
+  reply=$(printf 'CONFIG GET maxclients\r\nDBSIZE\r\nPING\r\nQUIT\r\n' | talk 1 localhost)
   case $reply in
     *maxclients??\$1??0*) ;;
     *maxclients*+PONG*) exit 0 ;;

@@ -9,6 +9,8 @@ use std::process::Command;
 const HISTORIES: &str = "40000";
 const CHOICE: &str = "operator/src/election/choice.rs";
 const CHANGE: &str = "operator/src/election/change.rs";
+const DEMOTED: &str = "operator/src/election/demoted.rs";
+const EVIDENCE: &str = "operator/src/election/evidence.rs";
 const INCUMBENT: &str = "operator/src/election/incumbent.rs";
 const OBSERVED: &str = "operator/src/election/observed.rs";
 const REPLICATION: &str = "operator/src/election/replication.rs";
@@ -39,7 +41,7 @@ const GUARDS: &[(&str, &str, &str, &str)] = &[
     ("an unreachable old master is evicted", CHANGE, "member.is_unreachable() && !member.terminating", "member.is_unreachable() && false"),
     ("the self-fence is armed", CHANGE, "if seen.self_fence", "if false"),
     ("a spare copy is kept aside", REPLICATION, "!has_synced &&", "false && !has_synced &&"),
-    ("a stuck replica is restarted", REPLICATION, "if is_stuck(view, member)", "if false"),
+    ("a stuck replica is restarted", REPLICATION, "if is_stuck(view, master, member)", "if false"),
     ("the budget guards a sole copy", REPLICATION, "let closed = others()", "let closed = false && others()"),
     ("a rollout waits for its replicas", ROLLOUT, "if replicas_are_available(view, master) && resyncs.due.is_empty()", "if true"),
     ("a rollout keeps to one zone", ROLLOUT, "pod.zone == first.zone", "true"),
@@ -48,6 +50,11 @@ const GUARDS: &[(&str, &str, &str, &str)] = &[
     ("a scale-down spares the master", SCALING, "master.ordinal < size &&", ""),
     ("a lone pod gets a partner for its first claim", SCALING, "|| lone.needs_partner", ""),
     ("a pause stops every step", DECIDE, "if seen.paused &&", "if false &&"),
+    ("a refusal needs a second witness", EVIDENCE, "(lasted >= timeouts.unreachable && is_idle, true)", "(lasted >= timeouts.unreachable && is_idle, false)"),
+    ("so does a master that was never reached", EVIDENCE, "has_fed || !member.was_reached", "has_fed"),
+    ("a demoted pod's clients are closed", DEMOTED, "self.is_due &= server.has_clients;", "self.is_due = false;"),
+    ("a damaged snapshot is not served", OBSERVED, "!self.damaged && ", ""),
+    ("the master saves before it is stopped", CHANGE, "if stops_master &&", "if false && stops_master &&"),
     ("the door", MODEL_SERVER, "open: false,", "open: true,"),
     ("replicas break off from a restarted master", MODEL_SERVER, "peer.replid == upstream.replid {", "true {"),
     ("partial sync is off for a re-pointing", MODEL_EFFECTS, "process.partial_sync = false;", ""),

@@ -28,6 +28,7 @@ impl World {
             Step::Fence(pod) | Step::Open(pod) | Step::Promote(pod) | Step::AllowSaving(pod, _) => {
                 pod
             }
+            Step::Disconnect(pod) | Step::Save(pod) => pod,
             Step::Follow { replica: pod, .. } | Step::CatchUp { successor: pod, .. } => pod,
             _ => {
                 let written = self.linked(node, API) && self.write(pass, step);
@@ -65,6 +66,13 @@ impl World {
                     .for_each(|process| process.pending_follow = ip.map(|ip| (ip, now)));
                 self.replicate(target).map(|()| true)
             }
+            Step::Save(pod) => {
+                let works = !self.slots[target].disk_is_full;
+                self.save(target);
+                self.slots[target].proved_at = Some(now).filter(|_| works);
+                self.operators[index].last_save = Some((pod.clone(), now, works));
+                Ok(true)
+            }
             _ => self.command(target, step).map(|()| true),
         }
     }
@@ -92,7 +100,10 @@ impl World {
         let Some(process) = self.process_mut(target) else { return Ok(()) };
         match step {
             Step::Fence(_) => (process.open, process.clients) = (false, false),
-            Step::Open(_) => (process.open, process.partial_sync) = (true, true),
+            Step::Open(_) => {
+                (process.open, process.partial_sync, process.damaged) = (true, true, false)
+            }
+            Step::Disconnect(_) => process.clients = false,
             Step::AllowSaving(_, allowed) => {
                 (process.may_save, process.saved_at) = (*allowed, None)
             }
@@ -128,6 +139,11 @@ impl World {
         let api = &mut self.api;
         match step {
             Step::Record(record, _) if api.record_version == pass.view.record_version => {
+                let copies = api.service.iter().map(|route| &route.record).chain([&api.record]);
+                let old = copies
+                    .filter_map(|copy| copy.master.as_ref())
+                    .filter(|old| Some(*old) != record.master.as_ref());
+                api.demoted.extend(old.map(|old| (old.uid.clone(), self.now)));
                 self.backups.push(std::mem::replace(&mut api.record, record.clone()));
                 api.record_version += 1;
                 pass.view.record_version = api.record_version;
@@ -213,6 +229,9 @@ pub(super) fn brief(step: &Step) -> String {
         Step::FollowOutside(pod) => format!("point {} at the outside master", pod.name),
         Step::Resize(size) => format!("resize to {size}"),
         Step::CloseBudget(closed) => format!("close the budget: {closed}"),
+        Step::Disconnect(pod) => format!("close the clients of {}", pod.name),
+        Step::Save(pod) => format!("have {} save", pod.name),
+        Step::ReplicationTimeout(pod, length) => format!("let {} stall for {length:?}", pod.name),
         Step::Schedule(pod, saves) => format!("schedule {} {saves}", pod.name),
     }
 }

@@ -3,16 +3,17 @@
 
 mod effects;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use dragonfly_api::PodId;
 
 use crate::dragonfly::{Ip, Link, Process, address};
 use crate::election::{
-    self, Member, Observed, Plan, Report, Route, Step, Storage, Timers, Verdict, Wait,
+    self, Member, Observed, Plan, Report, Route, SaveBeforeStop, Step, Storage, Timers, Verdict,
+    Wait,
 };
-use crate::kubernetes::Api;
+use crate::kubernetes::{Api, Firewall, PodObject};
 use crate::planned::zone;
 use crate::world::{API, Dialled, World};
 use crate::{Time, Violation};
@@ -32,9 +33,22 @@ pub struct Operator {
     leads_until: Time,
     cache: Api,
     timers: Timers,
-    /// By address: whether it is silent rather than busy, and since when.
-    unanswered: BTreeMap<Ip, (bool, Time)>,
+    /// By address: how it fails to answer, and since when.
+    unanswered: BTreeMap<Ip, (Unanswered, Time)>,
+    /// By address, the process to which the heartbeat has a connection, or had until that ended.
+    connections: BTreeMap<Ip, u32>,
+    /// The UIDs of the pods that have ever answered it.
+    reached: BTreeSet<String>,
+    /// Which pod it had save, when, and whether that worked.
+    last_save: Option<(PodId, Time, bool)>,
     pass: Option<Pass>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Unanswered {
+    Blocked,
+    Silent,
+    Busy,
 }
 
 struct Pass {
@@ -45,6 +59,8 @@ struct Pass {
     /// By pod UID, the process that the connection leads to.
     sessions: BTreeMap<String, u32>,
     began: Time,
+    /// Until when a webhook holds the next step.
+    held_until: Option<Time>,
 }
 
 impl Operator {
@@ -59,13 +75,22 @@ impl Operator {
             cache: Api::default(),
             timers: Timers::default(),
             unanswered: BTreeMap::new(),
+            connections: BTreeMap::new(),
+            reached: BTreeSet::new(),
+            last_save: None,
             pass: None,
         }
+    }
+
+    pub fn is_acting(&self) -> bool {
+        self.pass.is_some()
     }
 
     fn step_down(&mut self) {
         (self.timers, self.pass, self.waits_for) = (Timers::default(), None, None);
         self.unanswered.clear();
+        self.connections.clear();
+        self.last_save = None;
     }
 }
 
@@ -94,6 +119,11 @@ impl World {
             (self.api.lease, operator.leads_until) = (Some((index, now)), now + TENURE);
         }
         if now >= operator.leads_until {
+            self.try_master(index);
+            return Ok(false);
+        }
+        if operator.pass.as_ref().is_some_and(|pass| pass.held_until > Some(now)) {
+            self.beat(index);
             return Ok(false);
         }
         // Every call has a deadline.
@@ -102,6 +132,32 @@ impl World {
             None => self.observe(index)?,
         }
         Ok(self.operators[index].pass.is_some())
+    }
+
+    /// As a standby does.
+    fn try_master(&mut self, index: usize) {
+        let Some(master) = &self.api.record.master else { return };
+        let (node, target) = (self.operators[index].node, ordinal(master));
+        if self.linked(node, target)
+            && self.slots[target].firewall.is_none()
+            && self.process(target).is_some_and(|process| !process.frozen)
+            && !self.operators[index].reached.contains(&master.uid)
+        {
+            self.operators[index].reached.insert(master.uid.clone());
+        }
+    }
+
+    /// The heartbeats go on while a pass waits.
+    fn beat(&mut self, index: usize) {
+        for target in 0..self.slots.len() {
+            let operator = &self.operators[index];
+            let is_heard = self.linked(operator.node, target)
+                && self.process(target).is_some_and(|process| {
+                    !process.frozen && operator.connections.values().any(|id| *id == process.replid)
+                });
+            let heard = self.slots[target].pod.iter_mut().filter(|_| is_heard);
+            heard.for_each(|pod| pod.operator_heard = self.now);
+        }
     }
 
     fn observe(&mut self, index: usize) -> Result<(), Violation> {
@@ -125,6 +181,10 @@ impl World {
         self.arm(&plan, &sessions);
         if view == self.api {
             self.check_planned(&plan, &sessions)?;
+            if !plan.is_idle() {
+                let Operator { node, reached, .. } = &self.operators[index];
+                self.check_harm(&plan, *node, &sessions.values().copied().collect(), reached)?;
+            }
         }
         let waits_for =
             if let Verdict::Waiting(wait) = &plan.verdict { Some(wait.clone()) } else { None };
@@ -135,10 +195,11 @@ impl World {
         if !plan.is_idle() && reaches_api {
             self.check_resyncs(&plan, &sessions)?;
             self.truth.note_plan(&plan, &self.slots, &sessions);
+            plan.repairs.iter().for_each(|step| self.operators[index].timers.note(step));
             let critical = plan.steps.len();
             let steps = plan.steps.into_iter().chain(plan.repairs).collect();
             self.operators[index].pass =
-                Some(Pass { steps, critical, view, sessions, began: self.now });
+                Some(Pass { steps, critical, view, sessions, began: self.now, held_until: None });
         }
         Ok(())
     }
@@ -148,7 +209,7 @@ impl World {
         for (ordinal, object) in
             (0..).zip(&view.pods).filter_map(|(ordinal, object)| Some((ordinal, object.as_ref()?)))
         {
-            let (report, replid) = self.ask(index, object.ip);
+            let (report, replid) = self.ask(index, object);
             sessions.extend(replid.map(|replid| (object.id.uid.clone(), replid)));
             members.push(Member {
                 id: object.id.clone(),
@@ -163,6 +224,11 @@ impl World {
                 needs_partner: view.spec.template.has_claim && !object.template.has_claim,
                 restoring: false,
                 zone: Some(zone(ordinal as usize).to_string()),
+                was_reached: self.operators[index].reached.contains(&object.id.uid),
+                demoted: view
+                    .demoted
+                    .get(&object.id.uid)
+                    .map(|at| Duration::from_millis(self.now - at)),
                 marks: object.marks.clone(),
                 report,
             });
@@ -182,6 +248,12 @@ impl World {
             routes: view.service.iter().cloned().collect(),
             elect: view.elect.clone(),
             self_fence: true,
+            save_before_stop: match &self.operators[index].last_save {
+                Some((pod, ..)) if Some(pod) != view.record.master.as_ref() => SaveBeforeStop::Due,
+                Some((_, at, true)) if self.now < at + 30_000 => SaveBeforeStop::Done,
+                Some((_, at, false)) if self.now < at + 15_000 => SaveBeforeStop::Pending,
+                _ => SaveBeforeStop::Due,
+            },
             ..Observed::default()
         };
         let timers = &mut self.operators[index].timers;
@@ -189,8 +261,8 @@ impl World {
         (election::decide(&seen, timers), sessions)
     }
 
-    fn ask(&mut self, index: usize, ip: Ip) -> (Report, Option<u32>) {
-        let now = self.now;
+    fn ask(&mut self, index: usize, object: &PodObject) -> (Report, Option<u32>) {
+        let (now, ip) = (self.now, object.ip);
         let answer = |world: &Self, process: &Process| {
             let online = world.attached(process).filter(|(_, replica)| {
                 replica.upstream.as_ref().is_some_and(|upstream| upstream.link == Link::Online)
@@ -199,25 +271,46 @@ impl World {
                 online.filter_map(|(ordinal, _)| Some(world.slots[ordinal].pod.as_ref()?.ip));
             (Report::Answered(process.report(online, now)), Some(process.replid))
         };
+        let connected = self.operators[index].connections.get(&ip).copied();
         let answered = match self.dial(self.operators[index].node, ip) {
-            Dialled::Nothing => Err(true),
-            Dialled::Refused => Ok((Report::Down, None)),
+            Dialled::Nothing => Err(Unanswered::Silent),
+            Dialled::Refused if connected.is_some() => Ok((Report::Down, None)),
+            Dialled::Refused => Err(Unanswered::Blocked),
             Dialled::Stranger => Ok(answer(self, &Self::stranger())),
-            Dialled::Pod(ordinal) => self
-                .process(ordinal)
-                .filter(|process| !process.frozen)
-                .map(|process| answer(self, process))
-                .ok_or(false),
+            Dialled::Pod(ordinal) => match (self.process(ordinal), self.slots[ordinal].firewall) {
+                (Some(process), Some(firewall)) if connected != Some(process.replid) => {
+                    match firewall {
+                        Firewall::Rejects => Err(Unanswered::Blocked),
+                        Firewall::Drops => Err(Unanswered::Silent),
+                    }
+                }
+                (Some(process), _) if !process.frozen => Ok(answer(self, process)),
+                _ => Err(Unanswered::Busy),
+            },
         };
-        let unanswered = &mut self.operators[index].unanswered;
-        let before = unanswered.remove(&ip);
-        answered.unwrap_or_else(|silent| {
-            let since = before
-                .filter(|(was_silent, _)| *was_silent == silent)
-                .map_or(now, |(_, since)| since);
-            unanswered.insert(ip, (silent, since));
+        let operator = &mut self.operators[index];
+        match answered {
+            Ok((_, Some(replid))) => {
+                operator.connections.insert(ip, replid);
+                if !operator.reached.contains(&object.id.uid) {
+                    operator.reached.insert(object.id.uid.clone());
+                }
+            }
+            Err(Unanswered::Silent | Unanswered::Blocked) => drop(operator.connections.remove(&ip)),
+            _ => {}
+        }
+        let before = operator.unanswered.remove(&ip);
+        answered.unwrap_or_else(|how| {
+            let since = before.filter(|(was, _)| *was == how).map_or(now, |(_, since)| since);
+            operator.unanswered.insert(ip, (how, since));
             let lasted = Duration::from_millis(now - since);
-            (if silent { Report::Silent(lasted) } else { Report::Busy(lasted) }, None)
+            let report = match how {
+                Unanswered::Blocked if !object.running => Report::Down,
+                Unanswered::Blocked => Report::Blocked(lasted),
+                Unanswered::Silent => Report::Silent(lasted),
+                Unanswered::Busy => Report::Busy(lasted),
+            };
+            (report, None)
         })
     }
 
@@ -235,6 +328,7 @@ impl World {
                 Verdict::Master { pod: master, .. }
                     if sessions.get(&master.uid) == Some(&process.replid) =>
                 {
+                    pod.ended *= usize::from(pod.guard == plan.guard);
                     pod.guard = plan.guard
                 }
                 _ if !process.is_master() => pod.guard = 0,
@@ -244,6 +338,14 @@ impl World {
     }
 
     fn act(&mut self, index: usize, mut pass: Pass) -> Result<(), Violation> {
+        // The repairs run side by side, and give way to a failover, so only the steps are held.
+        let is_hooked = matches!(pass.steps.front(), Some(Step::Mark(..) | Step::Route(..)));
+        if pass.held_until.take().is_none() && is_hooked && pass.critical > 0 && self.webhook > 0 {
+            pass.began = self.now + self.webhook;
+            pass.held_until = Some(pass.began);
+            self.operators[index].pass = Some(pass);
+            return Ok(());
+        }
         let Some(step) = pass.steps.pop_front() else { return Ok(()) };
         self.acts += 1;
         let ran = self.take(index, &mut pass, &step)?;
