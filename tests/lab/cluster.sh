@@ -121,6 +121,30 @@ END
 
   # This one serves `lab exec`. kube-proxy wants a Node object, so it borrows node-1's.
   start_proxy node-1
+  daemon keep_proxies_busy
+}
+
+# kube-proxy applies one change at once and holds the next for a second, so on a real cluster a
+# new route is often late. Here some other Service keeps changing.
+keep_proxies_busy() {
+  curl -fsS -m 5 -o /dev/null --cacert "$PKI/ca.crt" --cert "$PKI/admin.crt" --key "$PKI/admin.key" \
+    -X PATCH -H 'Content-Type: application/merge-patch+json' \
+    -d "{\"spec\": {\"ports\": [{\"port\": $((RANDOM + 1))}]}}" \
+    "https://$CONTROL_IP:6443/api/v1/namespaces/kube-system/services/busy"
+}
+
+# Only its firewall runs. Tests must reach every pod, so their packets come with the mark by which
+# it tells that a policy admits one.
+start_policy_controller() {
+  local flags=()
+  iptables -t mangle -A PREROUTING -s "$CONTROL_IP" -j MARK --set-xmark 0x10000/0x10000
+  if [[ -e $STATE/ipv6 ]]; then
+    ip6tables -t mangle -A PREROUTING -s "$NET6:10" -j MARK --set-xmark 0x10000/0x10000
+    flags=(--enable-ipv6 --service-cluster-ip-range="$SERVICES6")
+  fi
+  daemon kube-router --kubeconfig="$PKI/admin.conf" --hostname-override="$1" \
+    --run-router=false --run-service-proxy=false --enable-cni=false \
+    --service-cluster-ip-range="$SERVICES" "${flags[@]}"
 }
 
 # The zeros stop kube-proxy from changing connection-tracking limits, some of them kernel-wide.
@@ -178,6 +202,7 @@ END
   daemon kubelet --config="$HERE/etc/kubelet.yaml" --kubeconfig="$PKI/node-$n.conf" \
     --node-ip="$(if_ipv6 "$NET6:1$n,")$NET.1$n" --node-labels="topology.kubernetes.io/zone=${zones[(n - 1) % 3]}" "${extra[@]}"
   start_proxy "node-$n"
+  start_policy_controller "node-$n"
 }
 
 # kubelet answers, the Node is Ready and free of the taints of a lost node, and Services route.
@@ -191,6 +216,7 @@ node_usable() {
 
 bootstrap_objects() {
   local class
+  kube --namespace kube-system create service clusterip busy --tcp=1 >/dev/null
   # The last two have no volumes. They are for a restore to map.
   for class in standard:true former:false mapped:false; do
     kube create -f - >/dev/null <<END

@@ -1,6 +1,21 @@
 #!/bin/sh
-# Starts the lab's server. As in the official image, flags alone mean the server.
+# Starts the lab's server as the official image does: flags alone mean the server, and root hands
+# the working directory to 999 and becomes that user, with no other group.
+set -e
 case ${1:--} in
-  -*) exec dragonfly --logtostderr --version_check=false "$@" ;;
-  *) exec "$@" ;;
+  -*) set -- dragonfly --logtostderr --version_check=false "$@" ;;
 esac
+[ "$1" = dragonfly ] || exec "$@"
+if [ "$(id -u)" = 0 ]; then
+  chown -R 999 .
+  exec setpriv --reuid=999 --regid=999 --clear-groups -- "$0" "$@"
+fi
+umask 0077
+
+# With cgroup v1 the server reads its limit only if cpu and cpuacct are mounted together. Where
+# they are not, this gives it the maxmemory that it would derive. Arguments still win.
+if grep -q '^[0-9]*:cpu:' /proc/self/cgroup; then
+  read -r limit </sys/fs/cgroup/memory/memory.limit_in_bytes
+  [ "$limit" -gt $((1 << 50)) ] || export DFLY_maxmemory="${DFLY_maxmemory:-$((limit * 4 / 5))}"
+fi
+exec "$@"

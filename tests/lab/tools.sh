@@ -2,11 +2,13 @@
 # Part of `lab`: checks the machine, and installs the programs.
 
 DEBS=(containerd runc containernetworking-plugins docker-registry catatonit
-  busybox-static mawk netcat-openbsd iptables conntrack iproute2 util-linux openssl curl jq)
+  busybox-static mawk netcat-openbsd iptables ipset conntrack iproute2 util-linux openssl curl jq)
 CONDA_PACKAGES=(kubernetes-{server,node,client}"=1.34" kubernetes-helm etcd coredns valkey-server
   just shellcheck prometheus actionlint cargo-deny)
 PROGRAMS=(etcd etcdctl kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl
-  helm coredns valkey-server valkey-cli valkey-benchmark just shellcheck prometheus actionlint cargo-deny promtool)
+  helm coredns valkey-server valkey-cli valkey-benchmark just shellcheck prometheus actionlint cargo-deny promtool kube-router)
+# Nobody packages it, so it is built. It enforces NetworkPolicies, as in k3s and k0s.
+KUBE_ROUTER=github.com/cloudnativelabs/kube-router/v2/cmd/kube-router@v2.1.0
 
 is_installed() { [[ -x $TOOLS/path/${PROGRAMS[-1]} ]]; }
 conda_client() { type -P micromamba mamba conda | head -n 1; }
@@ -37,6 +39,16 @@ cmd_check() {
     cannot_run "a conda client is needed to install Kubernetes; get micromamba from https://mamba.readthedocs.io"
 }
 
+build_kube_router() {
+  local go
+  go=$(type -P go) || {
+    "$(conda_client)" create -y -q -p "$TOOLS/go" --override-channels -c conda-forge go-nocgo
+    go=$TOOLS/go/bin/go
+  }
+  # Unoptimised, it builds in half the time.
+  GOBIN=$TOOLS/bin CGO_ENABLED=0 "$go" install -gcflags='all=-N -l' -ldflags='-s -w' "$KUBE_ROUTER"
+}
+
 cmd_install() {
   local name missing=() apt=(apt-get -qq -o DPkg::Lock::Timeout=300)
   for name in "${DEBS[@]}"; do
@@ -53,6 +65,7 @@ cmd_install() {
   # Only Debian has promtool. Its package is unpacked, since installing it would start a server.
   (cd "$TOOLS" && "${apt[@]}" -o APT::Sandbox::User=root download prometheus)
   dpkg-deb --fsys-tarfile "$TOOLS"/prometheus_*.deb | tar -x -C "$TOOLS/bin" --strip-components=3 ./usr/bin/promtool
+  build_kube_router
   # Only these go on PATH, so that the environment's openssl does not hide the system's.
   mkdir "$TOOLS/path"
   for name in "${PROGRAMS[@]}"; do ln -s "../bin/$name" "$TOOLS/path/$name"; done

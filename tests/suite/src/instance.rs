@@ -23,7 +23,7 @@ pub struct Instance {
 /// A resource whose servers are small enough for the lab, unless `spec` says otherwise.
 pub fn manifest(name: &str, mut spec: Value) -> Value {
     if spec["args"].is_null() {
-        spec["args"] = json!(["--proactor_threads=1", "--maxmemory=300mb", "--dbfilename=dump"]);
+        spec["args"] = json!(["--proactor_threads=2", "--maxmemory=512mb", "--dbfilename=dump"]);
     }
     json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "Dragonfly", "metadata": {"name": name}, "spec": spec})
 }
@@ -389,6 +389,14 @@ impl Instance {
             self.admin(pod).await?.check_keys(numbers.clone()).await
         })
         .await
+    }
+
+    /// Fails if the master has changed or any pod was replaced since `before`.
+    pub async fn check_unharmed(&self, before: &BTreeMap<String, String>) -> Result<()> {
+        ensure!(self.uids().await? == *before, "a pod was replaced");
+        let changes = self.status().await?.master_changes;
+        ensure!(changes.len() <= 1, "the master has changed: {changes:?}");
+        Ok(())
     }
 
     pub async fn process(&self, pod: &str) -> Result<String> {

@@ -121,7 +121,7 @@ impl Namespace {
 
     /// Starts a server with no operator, which stays dead if it is killed. Gives its address.
     pub async fn bare_server(&self, name: &str, node: &str, command: &str) -> Result<String> {
-        let container = json!({"name": "dragonfly", "image": "docker.dragonflydb.io/dragonflydb/dragonfly:v1.39.0", "args": words(command)});
+        let container = json!({"name": "dragonfly", "image": "docker.dragonflydb.io/dragonflydb/dragonfly:v1.40.1", "args": words(command)});
         let spec = json!({"nodeName": format!("node-{node}"), "restartPolicy": "Never", "containers": [container]});
         self.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"server": name}}, "spec": spec})).await?;
         eventually(&format!("{name} answers"), async || {

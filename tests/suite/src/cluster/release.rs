@@ -50,6 +50,12 @@ impl Operator {
         self.configure("").await
     }
 
+    /// Replaces its pods, and waits until one of the new ones leads.
+    pub async fn restart(&self) -> Result<()> {
+        self.0.kubectl("delete pods --all").await?;
+        self.leader().await.map(drop)
+    }
+
     /// The number of the leader's node.
     pub async fn leaders_node(&self) -> Result<String> {
         Ok(text(&self.leader().await?["spec"]["nodeName"]).replace("node-", ""))

@@ -37,7 +37,10 @@ pub(super) async fn back_up(namespace: &Namespace) -> Result<Vec<Value>> {
     for kind in KINDS {
         objects.extend(namespace.list(kind, "").await?);
     }
-    objects.retain(|object| object["metadata"]["deletionTimestamp"].is_null());
+    objects.retain(|object| {
+        object["metadata"]["deletionTimestamp"].is_null()
+            && object["metadata"]["labels"]["velero.io/exclude-from-backup"] != "true"
+    });
     Ok(objects)
 }
 

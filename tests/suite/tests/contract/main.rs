@@ -1,4 +1,4 @@
-//! The answers that Dragonfly v1.39.0 was recorded giving, as far as the operator depends on them.
+//! The answers that Dragonfly v1.39.0 and v1.40.1 were recorded giving, as far as the operator depends on them.
 //! They are asked of the server that `DRAGONFLY_BIN` names, or else of the stand-in.
 
 mod model;
@@ -34,7 +34,7 @@ async fn a_fresh_process_is_an_empty_master() -> Result<()> {
         (&*info["role"], &*info["connected_slaves"], info["master_replid"].len()),
         ("master", "0", 40)
     );
-    assert_eq!(admin.info("server").await?["dragonfly_version"], "df-v1.39.0");
+    assert!(admin.info("server").await?["dragonfly_version"].starts_with("df-v1."));
     assert_eq!(admin.info("persistence").await?["loading"], "0");
     assert_eq!(
         exchange(server.admin_port, "ROLE\r\nQUIT\r\n").await?,
@@ -150,6 +150,27 @@ async fn a_replica_shows_its_masters_id_and_offset() -> Result<()> {
     assert_eq!(offset.to_string(), ours["slave_repl_offset"]);
     assert!(refusal(replica.client().await?.run("SET x 1").await).contains("read only replica"));
     replica.client().await?.check_keys(0..200).await
+}
+
+#[tokio::test]
+async fn a_replica_shows_refused_writes_subscribers_and_the_age_of_a_command() -> Result<()> {
+    let (_master, replica) = Server::pair().await?;
+    let admin = replica.admin().await?;
+    assert!(replica.client().await?.run("SET x 1").await.is_err());
+    let errors = admin.info("errorstats").await?;
+    assert_eq!(errors["-READONLY You can't write against a read only replica."], "1");
+    let mut subscriber = TcpStream::connect((HOST, replica.port)).await?;
+    subscriber.write_all(b"SUBSCRIBE news\r\n").await?;
+    subscriber.read_u8().await?;
+
+    admin.run("CLIENT SETNAME asking").await?;
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    let list: String = admin.ask("CLIENT LIST").await?;
+    let own = list.lines().find(|line| line.contains(" name=asking ")).unwrap();
+    let is_new = own.contains(" idle=0 ") || own.contains(" idle=1 ");
+    assert!(is_new && own.contains(" phase=process") && list.contains(" flags=P"), "{list}");
+    assert_eq!(admin.setting("replication_timeout").await?, "30000");
+    Ok(())
 }
 
 #[tokio::test]

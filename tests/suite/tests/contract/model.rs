@@ -6,9 +6,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use dragonfly_simulation::dragonfly::{Keys, Process};
 use dragonfly_simulation::election::Role;
-use dragonfly_suite::{announce, eventually, throughout};
+use dragonfly_suite::{eventually, throughout};
 
-use crate::process::{HOST, Server, real_server};
+use crate::process::{HOST, Server};
 use Move::*;
 
 #[derive(Clone, Copy, Debug)]
@@ -98,23 +98,11 @@ async fn look_at_server(server: &Server) -> Result<Look> {
     ))
 }
 
-/// A `trap` is a fault of Dragonfly's own, which the stand-in does not have.
-async fn check(trap: Option<&str>, script: &[Move], recorded: [Keys; 3]) -> Result<()> {
+async fn check(script: &[Move], recorded: [Keys; 3]) -> Result<()> {
     let mut model = [1, 2, 3].map(|replid| Process::start(replid, 0));
-    let mut servers = Vec::new();
-    match trap.filter(|_| real_server().is_none()) {
-        Some(trap) => announce(format!(
-            "SKIPPED the server's half of \"{trap}\": it needs the real server (DRAGONFLY_BIN)"
-        )),
-        None => {
-            servers.extend([Server::plain().await?, Server::plain().await?, Server::plain().await?])
-        }
-    }
+    let mut servers = [Server::plain().await?, Server::plain().await?, Server::plain().await?];
     for (number, step) in script.iter().enumerate() {
         play_on_model(&mut model, *step);
-        if servers.is_empty() {
-            continue;
-        }
         play_on_servers(&mut servers, *step).await?;
         let compare = async |whole: bool| {
             for (server, process) in servers.iter().zip(&model) {
@@ -139,7 +127,6 @@ async fn check(trap: Option<&str>, script: &[Move], recorded: [Keys; 3]) -> Resu
 #[tokio::test]
 async fn replicas_break_off_from_a_restarted_master_but_obey_a_new_replicaof() -> Result<()> {
     check(
-        None,
         &[Write(0, 0), Follow(1, 0), Follow(2, 0), Write(0, 1), Restart(0), Follow(2, 0)],
         [0, 0b11, 0],
     )
@@ -149,7 +136,6 @@ async fn replicas_break_off_from_a_restarted_master_but_obey_a_new_replicaof() -
 #[tokio::test]
 async fn a_replica_cannot_be_followed_until_it_is_promoted() -> Result<()> {
     check(
-        None,
         &[
             Write(0, 0),
             Write(2, 1),
@@ -164,30 +150,29 @@ async fn a_replica_cannot_be_followed_until_it_is_promoted() -> Result<()> {
     .await
 }
 
+const ATTACHED: [Move; 3] = [Write(0, 0), Write(2, 1), Follow(1, 0)];
+
 #[tokio::test]
+#[cfg_attr(not(real_server), ignore = "it needs the real server: set DRAGONFLY_BIN")]
 async fn demoting_a_master_empties_the_replicas_that_are_attached() -> Result<()> {
-    let script = |demotion| [Write(0, 0), Write(2, 1), Follow(1, 0), demotion];
-    check(Some("a demotion empties replicas"), &script(Follow(0, 2)), [0b10, 0, 0b10]).await?;
-    check(None, &script(DetachAndFollow(0, 2)), [0b10, 0b1, 0b10]).await
+    check(&[&ATTACHED[..], &[Follow(0, 2)]].concat(), [0b10, 0, 0b10]).await
 }
 
 #[tokio::test]
-async fn a_sibling_that_is_ahead_diverges_unless_partial_sync_is_off() -> Result<()> {
-    let ahead = [
-        Follow(1, 0),
-        Follow(2, 0),
-        Write(0, 0),
-        Promote(1),
-        Write(0, 1),
-        Write(1, 2),
-        Write(1, 3),
-    ];
-    check(
-        Some("a sibling diverges"),
-        &[&ahead[..], &[Follow(2, 1)]].concat(),
-        [0b11, 0b1101, 0b1011],
-    )
-    .await?;
-    check(None, &[&ahead[..], &[NoPartialSync(2), Follow(2, 1)]].concat(), [0b11, 0b1101, 0b1101])
-        .await
+async fn closing_their_links_first_spares_them() -> Result<()> {
+    check(&[&ATTACHED[..], &[DetachAndFollow(0, 2)]].concat(), [0b10, 0b1, 0b10]).await
+}
+
+const AHEAD: [Move; 7] =
+    [Follow(1, 0), Follow(2, 0), Write(0, 0), Promote(1), Write(0, 1), Write(1, 2), Write(1, 3)];
+
+#[tokio::test]
+#[cfg_attr(not(real_server), ignore = "it needs the real server: set DRAGONFLY_BIN")]
+async fn a_sibling_that_is_ahead_diverges() -> Result<()> {
+    check(&[&AHEAD[..], &[Follow(2, 1)]].concat(), [0b11, 0b1101, 0b1011]).await
+}
+
+#[tokio::test]
+async fn with_partial_sync_off_it_does_not() -> Result<()> {
+    check(&[&AHEAD[..], &[NoPartialSync(2), Follow(2, 1)]].concat(), [0b11, 0b1101, 0b1101]).await
 }

@@ -4,14 +4,14 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
 use dragonfly_suite::eventually;
-use dragonfly_suite::instance::{Instance, password};
+use dragonfly_suite::instance::Instance;
 use dragonfly_suite::load::{Load, PATIENT, Target};
 use dragonfly_suite::pki::Certificate;
 use dragonfly_suite::server::Connection;
 use serde_json::json;
 
 use crate::certificates::with_client_ca;
-use crate::{alone, scenario, skipped_unless_real};
+use crate::{alone, scenario};
 
 async fn is_open(cache: &Instance) -> Result<bool> {
     let ip = cache.ip("cache-0").await?;
@@ -69,10 +69,8 @@ async fn protection_goes_on_takes_a_new_password_and_goes_off_without_loss() -> 
 }
 
 #[tokio::test]
+#[cfg_attr(not(real_server), ignore = "it needs the real server: set DRAGONFLY_BIN")]
 async fn with_tls_it_goes_on_fails_over_and_goes_off_without_loss() -> Result<()> {
-    if skipped_unless_real(true, "with_tls_it_goes_on_fails_over_and_goes_off_without_loss")? {
-        return Ok(());
-    }
     scenario("protected-tls", async |namespace| {
         let ca = Certificate::new(None).await?;
         let own = Certificate::new(Some(&ca)).await?;

@@ -71,6 +71,12 @@ async fn running_instances_are_adopted_with_no_failed_write_and_their_backups_re
         restored.await_keys(0..100).await?;
         assert_eq!(target.list("PersistentVolumeClaim", "").await?.len(), 2);
 
+        for adopted in [namespace, &target] {
+            let template =
+                adopted.get("StatefulSet", "cache").await?["spec"]["template"].to_string();
+            assert!(template.contains("dragonfly:v1.39.0"), "{template}");
+        }
+
         // A new release has another template, here by way of its default image.
         let (pods, load) = (current.uids().await?, current.load().await?);
         let image = "dragonflydb/dragonfly:v1.26.1";

@@ -6,7 +6,7 @@ use dragonfly_suite::instance::{Instance, claim, manifest};
 use dragonfly_suite::{eventually, repository};
 use serde_json::{Value, json};
 
-use crate::{alone, scenario, skipped_unless_real};
+use crate::{alone, scenario};
 
 /// Each with words that the refusal must have.
 fn refusable() -> Vec<(Value, &'static str)> {
@@ -159,10 +159,8 @@ async fn objects_stored_under_looser_rules_stay_editable() -> Result<()> {
 }
 
 #[tokio::test]
+#[cfg_attr(real_server, ignore = "it needs the stand-in, which can pose as an old server")]
 async fn a_server_that_is_too_old_is_reported() -> Result<()> {
-    if skipped_unless_real(false, "a_server_that_is_too_old_is_reported")? {
-        return Ok(());
-    }
     scenario("too-old", async |namespace| {
         let cache = Instance::with_keys(
             namespace,
@@ -170,7 +168,7 @@ async fn a_server_that_is_too_old_is_reported() -> Result<()> {
         )
         .await?;
         assert!(
-            cache.await_reason("Protected", "ServerTooOld").await?.contains("use v1.22.0 or later")
+            cache.await_reason("Protected", "ServerTooOld").await?.contains("use v1.35.0 or later")
         );
         cache.await_event("ServerTooOld").await?;
         cache.survive_a_crash(0..100).await

@@ -6,7 +6,7 @@ use dragonfly_suite::instance::{Instance, password};
 use dragonfly_suite::pki::Certificate;
 use serde_json::json;
 
-use crate::{scenario, skipped_unless_real};
+use crate::scenario;
 
 /// A whole instance with the password `sesame` that shows `own`, and wants clients that `ca` signed.
 pub async fn with_client_ca(
@@ -76,10 +76,8 @@ async fn a_renewed_certificate_reaches_every_pod_and_a_broken_one_none() -> Resu
 }
 
 #[tokio::test]
+#[cfg_attr(not(real_server), ignore = "it needs the real server: set DRAGONFLY_BIN")]
 async fn a_new_client_ca_reaches_every_pod() -> Result<()> {
-    if skipped_unless_real(true, "a_new_client_ca_reaches_every_pod")? {
-        return Ok(());
-    }
     scenario("client-ca", async |namespace| {
         let (first, second) = (Certificate::new(None).await?, Certificate::new(None).await?);
         let (old, new) =

@@ -11,7 +11,8 @@ use dragonfly_suite::{eventually, throughout};
 use redis::AsyncCommands;
 use serde_json::json;
 
-use crate::{alone, scenario, skipped_unless_real};
+use crate::partitions::await_arming;
+use crate::{alone, scenario};
 
 #[tokio::test]
 async fn a_master_that_restarts_empty_with_no_operator_takes_no_write() -> Result<()> {
@@ -45,7 +46,8 @@ async fn a_master_that_restarts_empty_with_no_operator_takes_no_write() -> Resul
 }
 
 #[tokio::test]
-async fn a_stall_an_operator_restart_and_an_api_outage_fail_no_write() -> Result<()> {
+async fn a_stall_an_operator_restart_and_a_replica_lost_in_an_api_outage_fail_no_write()
+-> Result<()> {
     alone("undisturbed", async |namespace, operator| {
         let mut watched = Vec::new();
         for (name, replicas) in [("three", 3), ("lone", 1)] {
@@ -69,8 +71,14 @@ async fn a_stall_an_operator_restart_and_an_api_outage_fail_no_write() -> Result
         operator.leader().await?;
 
         // Long enough for the operator to step down, and for the self-fence to notice.
+        let three = &watched[0].3;
+        let replica = three.process(&three.replicas().await?[0]).await?;
+        await_arming(three, 2).await?;
         lab("daemon-stop control kube-apiserver").await?;
-        throughout(Duration::from_secs(12), async || watched[0].2.await_writes(1).await).await?;
+        let serves = async || watched[0].2.await_writes(1).await;
+        throughout(Duration::from_secs(8), serves).await?;
+        signal(&replica, "KILL").await?;
+        throughout(Duration::from_secs(8), serves).await?;
         lab("mend").await?;
 
         // It works again, in the same processes.
@@ -237,13 +245,8 @@ async fn no_key_crosses_when_a_neighbour_gets_the_masters_address() -> Result<()
 }
 
 #[tokio::test]
+#[cfg_attr(not(real_server), ignore = "it needs the real server: set DRAGONFLY_BIN")]
 async fn cluster_aware_clients_follow_the_master_and_are_fenced_on_the_admin_port() -> Result<()> {
-    if skipped_unless_real(
-        true,
-        "cluster_aware_clients_follow_the_master_and_are_fenced_on_the_admin_port",
-    )? {
-        return Ok(());
-    }
     scenario("cluster", async |namespace| {
         let args = ["--cluster_mode=emulated", "--proactor_threads=2", "--maxmemory=600mb"];
         let probe = json!({"exec": {"command": ["test", "!", "-e", "/tmp/unready"]}, "periodSeconds": 1, "failureThreshold": 1});
@@ -274,6 +277,26 @@ async fn cluster_aware_clients_follow_the_master_and_are_fenced_on_the_admin_por
         for key in ["first", "second", "third"] {
             assert_eq!(cache.admin(&third).await?.ask::<u8>(&format!("GET {key}")).await?, 1);
         }
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn an_instance_that_is_minutes_old_loses_no_pod_to_a_switchover_or_a_crash() -> Result<()> {
+    scenario("aged", async |namespace| {
+        let cache = Instance::with_keys(namespace, json!({"replicas": 3})).await?;
+        let before = cache.uids().await?;
+        tokio::time::sleep(Duration::from_secs(125)).await;
+        cache.check_unharmed(&before).await?;
+        // A REPLICAOF shows in a report only while it runs, so there are several.
+        for round in 0..3 {
+            let old = cache.whole().await?;
+            cache.request("switchover", &format!("best@{round}")).await?;
+            cache.await_successor(&old).await?;
+        }
+        cache.survive_a_crash(0..100).await?;
+        assert_eq!((cache.uids().await?, cache.events("PodDeleted").await?), (before, Vec::new()));
         Ok(())
     })
     .await

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
-use crate::{scenario, skipped_unless_real};
+use crate::scenario;
 
 pub fn shape(file: &str) -> Result<Value> {
     Ok(serde_saphyr::from_str(&std::fs::read_to_string(repository(&format!(
@@ -174,10 +174,8 @@ async fn the_snapshot_schedule_follows_the_master() -> Result<()> {
 }
 
 #[tokio::test]
+#[cfg_attr(not(real_server), ignore = "it needs the real server: set DRAGONFLY_BIN")]
 async fn memcached_and_an_acl_file_work() -> Result<()> {
-    if skipped_unless_real(true, "memcached_and_an_acl_file_work")? {
-        return Ok(());
-    }
     scenario("acl", async |namespace| {
         let acl = "--from-literal=users=user default on nopass ~* +@all\nuser reader on >sesame ~* +@read";
         namespace.kubectl_with(&["create", "secret", "generic", "acl", acl], "").await?;

@@ -9,7 +9,9 @@ mod election;
 mod examples;
 mod failover;
 mod features;
+mod firewalls;
 mod handovers;
+mod images;
 mod limits;
 mod monitoring;
 mod neighbours;
@@ -20,18 +22,22 @@ mod passwords;
 mod platforms;
 mod plugin;
 mod restore;
+mod rights;
 mod rollouts;
+mod routes;
 mod scaling;
 mod settings;
 mod snapshots;
+mod stalls;
 mod standby;
 mod users;
 mod volumes;
+mod webhooks;
 
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::Once;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use dragonfly_suite::cluster::{Namespace, Operator, lab, runs_real_server, server_in_use};
 use dragonfly_suite::velero::runs_real_velero;
 use dragonfly_suite::{announce, upstream};
@@ -74,6 +80,10 @@ async fn in_namespace(
 ) -> Result<()> {
     static ANNOUNCED: Once = Once::new();
     let server = server_in_use()?;
+    ensure!(
+        runs_real_server()? == cfg!(real_server),
+        "DRAGONFLY_BIN must be as it was for the lab"
+    );
     let velero = if runs_real_velero()? { "real" } else { "replayed" };
     let go_operator = if upstream::program().is_some() { "real" } else { "replayed" };
     ANNOUNCED.call_once(|| announce(format!("end-to-end suite: the server is {server}, Velero is {velero}, and the Go operator is {go_operator}")));
@@ -87,16 +97,4 @@ async fn in_namespace(
     // The runner's own times include the wait for a turn.
     announce(format!("{} took {:.0?}", namespace.name, began.elapsed()));
     outcome.unwrap_or_else(|panic| resume_unwind(panic))
-}
-
-/// Says so aloud when a test cannot run on this server.
-fn skipped_unless_real(real: bool, test: &str) -> Result<bool> {
-    let skipped = runs_real_server()? != real;
-    if skipped {
-        announce(format!(
-            "SKIPPED {test}: it needs {}",
-            if real { "the real server (DRAGONFLY_BIN)" } else { "the stand-in" }
-        ));
-    }
-    Ok(skipped)
 }

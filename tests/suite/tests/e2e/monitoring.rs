@@ -6,7 +6,7 @@ use dragonfly_suite::instance::{Instance, claim};
 use dragonfly_suite::{eventually, repository};
 use serde_json::{Value, json};
 
-use crate::{scenario, skipped_unless_real};
+use crate::scenario;
 
 const ADDRESS: &str = "127.0.0.1:19090";
 const ALL_ON: &str = "serviceMonitor.enabled=true,podMonitor.enabled=true,prometheusRule.enabled=true,grafanaDashboard.enabled=true,grafanaDashboard.grafanaOperator.enabled=true,crds.install=false,prometheusRule.snapshotMaxAgeSeconds=7200";
@@ -86,7 +86,7 @@ async fn every_alert_links_to_its_entry_in_the_runbook() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_failover_fires_its_alert_and_fills_every_panel() -> Result<()> {
+async fn a_failover_fires_its_alert_and_fills_the_panels() -> Result<()> {
     scenario("monitored", async |namespace| {
         let folder = lab_state(&namespace.name)?.display().to_string();
         let jobs = [job(&rendered("ServiceMonitor").await?, OPERATOR_NAMESPACE)?, job(&rendered("PodMonitor").await?, &namespace.name)?];
@@ -112,7 +112,6 @@ async fn a_failover_fires_its_alert_and_fills_every_panel() -> Result<()> {
         answer(&format!("dragonfly_operator_instance_pods_outdated{{{ours}}} == 2")).await?;
 
         let dashboard: Value = serde_json::from_str(&text(&rendered("ConfigMap").await?["data"]["dragonfly.json"]))?;
-        let has_servers = !skipped_unless_real(true, "the data of the servers' panels")?;
         let panels = items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"])).map(|target| text(&target["expr"]));
         let variables = items(&dashboard["templating"]["list"]).iter().filter_map(|variable| {
             Some(variable["query"].as_str()?.strip_prefix("label_values(")?.rsplit_once(',')?.0.to_owned())
@@ -120,7 +119,7 @@ async fn a_failover_fires_its_alert_and_fills_every_panel() -> Result<()> {
         for query in panels.chain(variables) {
             let query = query.replace("$namespace", &namespace.name).replace("$name", "cache").replace("$__rate_interval", "10m");
             // The stand-in has no metrics, so there Prometheus only parses the query.
-            let has_data = has_servers || query.contains("dragonfly_operator_");
+            let has_data = cfg!(real_server) || query.contains("dragonfly_operator_");
             answer(&if has_data { query } else { format!("({query}) or vector(0)") }).await?;
         }
         Ok(())

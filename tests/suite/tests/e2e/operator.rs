@@ -58,6 +58,9 @@ async fn it_keeps_to_its_namespaces_with_roles_alone() -> Result<()> {
         Instance::create(&second, "cache", json!({})).await?.whole().await?;
         let cache = Instance::with_keys(namespace, json!({"replicas": 2})).await?;
         assert_eq!(cache.pods().await?[0]["spec"]["containers"][0]["image"], image);
+        // Its Role goes with it.
+        namespace.kubectl(&format!("delete namespace {}", second.name)).await?;
+        operator.restart().await?;
         cache.survive_a_crash(0..100).await?;
         stays_untouched(&ignored).await?;
 
@@ -68,7 +71,7 @@ async fn it_keeps_to_its_namespaces_with_roles_alone() -> Result<()> {
         let log = operator.0.kubectl(&format!("logs {}", text(&operator.leader().await?["metadata"]["name"]))).await?;
         let lines: Vec<Value> = log.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
         assert!(lines.iter().any(|line| line["reason"] == "Failover" && line["span"]["namespace"] == *namespace.name));
-        namespace.kubectl(&format!("delete namespace {} {} --wait=false", second.name, outside.name)).await.map(drop)
+        outside.remove().await
     })
     .await
 }

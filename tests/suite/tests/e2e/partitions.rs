@@ -15,7 +15,7 @@ use crate::alone;
 const SELF_FENCE_BOUND: Duration = Duration::from_secs(10);
 
 /// Waits until the master's self-fence has had a look at the operator's word.
-async fn await_arming(instance: &Instance, replicas: u32) -> Result<()> {
+pub async fn await_arming(instance: &Instance, replicas: u32) -> Result<()> {
     let master = instance.admin(&instance.master().await?).await?;
     eventually("the self-fence is told", async || {
         let list: String = master.ask("CLIENT LIST").await?;

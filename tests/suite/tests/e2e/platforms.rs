@@ -1,13 +1,15 @@
 //! Clusters and namespaces that ask more of a pod than a plain one does.
 
+use std::os::unix::fs::PermissionsExt;
+
 use anyhow::Result;
-use dragonfly_suite::cluster::{items, lab_state};
-use dragonfly_suite::instance::Instance;
+use dragonfly_suite::cluster::items;
+use dragonfly_suite::eventually;
+use dragonfly_suite::instance::{Instance, claim};
 use dragonfly_suite::server::Connection;
-use dragonfly_suite::{announce, eventually};
 use serde_json::json;
 
-use crate::{scenario, skipped_unless_real};
+use crate::scenario;
 
 #[tokio::test]
 async fn a_plain_manifest_runs_under_the_restricted_profile_beside_a_service_named_dfly()
@@ -36,7 +38,7 @@ async fn where_openshift_assigns_the_ids_none_is_asked_for() -> Result<()> {
         assert!(["fsGroup", "runAsUser", "runAsGroup"].iter().all(|id| !template.contains(id)), "{template}");
         // What its admission would then add.
         let assigned = json!({"runAsUser": 1_000_680_000, "fsGroup": 1_000_680_000});
-        let spec = json!({"replicas": 2, "podSecurityContext": assigned, "snapshot": {"persistentVolumeClaimSpec": dragonfly_suite::instance::claim()}});
+        let spec = json!({"replicas": 2, "podSecurityContext": assigned, "snapshot": {"persistentVolumeClaimSpec": claim()}});
         let cache = Instance::with_keys(namespace, spec).await?;
         cache.request("snapshot", "1").await?;
         cache.await_event("SnapshotSaved").await?;
@@ -59,10 +61,8 @@ async fn a_sidecar_may_come_before_the_server() -> Result<()> {
 }
 
 #[tokio::test]
+#[cfg_attr(not(real_server), ignore = "it needs the real server: set DRAGONFLY_BIN")]
 async fn too_little_memory_for_the_threads_is_explained() -> Result<()> {
-    if skipped_unless_real(true, "too_little_memory_for_the_threads_is_explained")? {
-        return Ok(());
-    }
     scenario("threads", async |namespace| {
         let spec = json!({"args": ["--proactor_threads=4", "--maxmemory=300mb"]});
         let cache = Instance::create(namespace, "cache", spec).await?;
@@ -74,13 +74,8 @@ async fn too_little_memory_for_the_threads_is_explained() -> Result<()> {
 }
 
 #[tokio::test]
+#[cfg_attr(not(ipv6), ignore = "it needs a lab with LAB_IPV6")]
 async fn with_ipv6_both_families_lead_to_the_master() -> Result<()> {
-    if !lab_state("ipv6")?.exists() {
-        announce(
-            "SKIPPED with_ipv6_both_families_lead_to_the_master: it needs a lab with LAB_IPV6",
-        );
-        return Ok(());
-    }
     scenario("ipv6", async |namespace| {
         let cache = Instance::create(
             namespace,
@@ -107,6 +102,43 @@ async fn with_ipv6_both_families_lead_to_the_master() -> Result<()> {
             connect(family).await?;
         }
         cache.survive_a_crash(0..100).await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn an_image_that_starts_as_root_runs_under_contexts_that_name_no_user() -> Result<()> {
+    scenario("root", async |namespace| {
+        let contexts = [
+            ("group", "podSecurityContext", json!({"fsGroup": 2000})),
+            ("non-root", "podSecurityContext", json!({"runAsNonRoot": true})),
+            ("dropped", "containerSecurityContext", json!({"capabilities": {"drop": ["ALL"]}})),
+        ];
+        let run = async |(name, field, context): (&str, &str, _)| {
+            let spec = json!({field: context, "snapshot": {"persistentVolumeClaimSpec": claim()}});
+            let instance = Instance::create(namespace, name, spec).await?;
+            let admin = instance.admin(&instance.whole().await?).await?;
+            // As a provisioner leaves it: only its group may write.
+            let volume = namespace.volume(&format!("df-{name}-0")).await?;
+            if name == "group" {
+                std::fs::set_permissions(volume, PermissionsExt::from_mode(0o2770))?;
+            }
+            eventually("it saves", async || admin.run("SAVE").await).await
+        };
+        futures::future::try_join_all(contexts.map(run)).await.map(drop)
+    })
+    .await
+}
+
+#[tokio::test]
+#[cfg_attr(not(real_server), ignore = "it needs the real server: set DRAGONFLY_BIN")]
+async fn the_server_sees_its_memory_limit() -> Result<()> {
+    scenario("limit", async |namespace| {
+        let spec = json!({"args": ["--proactor_threads=2"], "resources": {"limits": {"memory": "1000Mi"}}});
+        let cache = Instance::create(namespace, "cache", spec).await?;
+        let memory = cache.admin(&cache.whole().await?).await?.info("memory").await?;
+        assert_eq!(memory["maxmemory"].parse::<u64>()? >> 20, 800);
+        Ok(())
     })
     .await
 }

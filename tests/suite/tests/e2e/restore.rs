@@ -28,6 +28,7 @@ async fn restore_without_data(
     if let Some(operator) = late {
         operator.stop().await?;
     }
+    let is_labelled = role != Some(Value::Null);
     let edits = role.map(|role| ("Pod", "", json!({"metadata": {"labels": {"role": role}}})));
     backup
         .restore(namespace, &Restore { edits: edits.into_iter().collect(), ..Restore::default() })
@@ -60,12 +61,9 @@ async fn restore_without_data(
     }
     let is_velero_s =
         |object: &Value| object["metadata"]["labels"]["velero.io/restore-name"].is_string();
-    assert!(
-        is_velero_s(&namespace.get("Service", "cache").await?)
-            && restored.pods().await?.iter().all(is_velero_s)
-    );
-    // V8.
-    restored.await_event("StartedEmpty").await?;
+    assert!(restored.pods().await?.iter().all(is_velero_s));
+    // V8. With no label either, nothing tells that there was a master before.
+    restored.await_event(if is_labelled { "StartedEmpty" } else { "MasterElected" }).await?;
     assert_eq!(basis(&restored).await?, Basis::NoData);
     restored.survive_a_crash(100..200).await?;
 
@@ -93,7 +91,7 @@ async fn v1_v8_with_no_status_and_no_data_it_serves_and_a_later_change_rolls_out
     scenario("restored", async |namespace| {
         let restored = restore_without_data(namespace, None, None).await?;
         let before = restored.uids().await?;
-        restored.edit(json!({"image": "dragonflydb/dragonfly:v1.26.1"})).await?;
+        restored.edit(json!({"image": "dragonflydb/dragonfly:v1.39.0"})).await?;
         restored.await_replaced(&before).await?;
         restored.await_keys(100..200).await
     })

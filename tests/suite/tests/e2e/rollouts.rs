@@ -49,7 +49,7 @@ async fn replicas_go_one_at_a_time_and_the_master_after_one_handover() -> Result
     scenario("rollout", async |namespace| {
         let cache = Instance::with_keys(namespace, json!({"replicas": 3})).await?;
         let load = cache.load().await?;
-        let image = "docker.dragonflydb.io/dragonflydb/dragonfly:v1.26.1";
+        let image = "docker.dragonflydb.io/dragonflydb/dragonfly:v1.39.0";
         let edit = async {
             cache.edit(json!({"image": image})).await?;
             namespace

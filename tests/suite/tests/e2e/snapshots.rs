@@ -1,6 +1,7 @@
 //! Snapshots that stay usable, and cold starts from them.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -8,7 +9,7 @@ use dragonfly_suite::instance::{Instance, claim, manifest};
 use dragonfly_suite::{eventually, s3};
 use serde_json::{Value, json};
 
-use crate::{alone, scenario, skipped_unless_real};
+use crate::{alone, scenario};
 
 /// An init container that holds its pod for as long as the volume has a file named `brake`.
 pub fn brake(name: &str) -> Value {
@@ -180,10 +181,73 @@ async fn a_damaged_snapshot_is_named_with_a_way_out_that_works() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_snapshot_that_lacks_a_shards_file_loses_to_a_whole_one_and_is_never_just_served()
+-> Result<()> {
+    scenario("shard", async |namespace| {
+        let cache = Instance::with_keys(namespace, with_claims(2)).await?;
+        let (master, replica) = (cache.master().await?, cache.replicas().await?.remove(0));
+        await_held(&cache, &replica, false).await?;
+        let restart_without_a_file = async |pods: &[&String]| {
+            cache.edit(json!({"replicas": 0})).await?;
+            namespace.await_value("Dragonfly", "cache", "/status/replicas", json!(0)).await?;
+            for pod in pods {
+                let files = std::fs::read_dir(namespace.volume(&format!("df-{pod}")).await?)?;
+                let shards = files.flatten().map(|file| file.path());
+                let last = shards.filter(|path| path.to_string_lossy().contains("dump-0")).max();
+                std::fs::remove_file(last.context("it has no snapshot")?)?;
+            }
+            cache.edit(json!({"replicas": 2})).await
+        };
+        restart_without_a_file(&[&master]).await?;
+        assert_eq!(cache.whole().await?, replica);
+        cache.await_keys(0..100).await?;
+
+        await_held(&cache, &master, false).await?;
+        restart_without_a_file(&[&master, &replica]).await?;
+        cache.await_reason("Snapshots", "SnapshotDamaged").await?;
+        let advice = cache.await_reason("Available", "SnapshotDamaged").await?;
+        assert_eq!(cache.endpoints().await?, [""; 0]);
+        cache.request("elect", &format!("{master}@{}", advice.rsplit('@').next().unwrap())).await?;
+        assert_eq!(cache.whole().await?, master);
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_master_that_cannot_save_is_not_stopped() -> Result<()> {
+    scenario("unsaved", async |namespace| {
+        let changes = [
+            ("rolled", 1, json!({"env": [{"name": "A", "value": "1"}]})),
+            ("stopped", 2, json!({"replicas": 0})),
+        ];
+        let check = async |(name, replicas, change)| {
+            let cache = Instance::create(namespace, name, with_claims(replicas)).await?;
+            let volume = namespace.volume(&format!("df-{}", cache.whole().await?)).await?;
+            cache.write_everywhere(0..100).await?;
+            let before = cache.uids().await?;
+            std::fs::set_permissions(&volume, PermissionsExt::from_mode(0o555))?;
+            cache.edit(change).await?;
+            assert!(cache.await_reason("SpecApplied", "SaveFailed").await?.contains("kubectl -n"));
+            cache.await_event("SaveFailed").await?;
+            cache.check_unharmed(&before).await?;
+
+            std::fs::set_permissions(&volume, PermissionsExt::from_mode(0o777))?;
+            if replicas > 1 {
+                namespace.await_value("Dragonfly", name, "/status/replicas", json!(0)).await?;
+                cache.edit(json!({"replicas": replicas})).await?;
+            }
+            cache.await_replaced(&before).await?;
+            cache.await_keys(0..100).await
+        };
+        futures::future::try_join_all(changes.map(check)).await.map(drop)
+    })
+    .await
+}
+
+#[tokio::test]
+#[cfg_attr(not(real_server), ignore = "it needs the real server: set DRAGONFLY_BIN")]
 async fn a_bucket_that_cannot_be_read_gives_no_empty_master() -> Result<()> {
-    if skipped_unless_real(true, "a_bucket_that_cannot_be_read_gives_no_empty_master")? {
-        return Ok(());
-    }
     scenario("no-bucket", async |namespace| {
         let mut spec = manifest("cache", json!({}))["spec"].take();
         s3::save_to(&mut spec, &namespace.name).await?;
@@ -197,13 +261,8 @@ async fn a_bucket_that_cannot_be_read_gives_no_empty_master() -> Result<()> {
 }
 
 #[tokio::test]
+#[cfg_attr(real_server, ignore = "it needs the stand-in, which can pose as an old server")]
 async fn an_old_server_that_may_have_hidden_such_a_failure_waits_for_a_person() -> Result<()> {
-    if skipped_unless_real(
-        false,
-        "an_old_server_that_may_have_hidden_such_a_failure_waits_for_a_person",
-    )? {
-        return Ok(());
-    }
     scenario("old-bucket", async |namespace| {
         let spec = json!({"snapshot": {"dir": "s3://lab/old"}, "env": [{"name": "STAND_IN_VERSION", "value": "v1.26.1"}]});
         let cache = Instance::with_keys(namespace, spec).await?;
