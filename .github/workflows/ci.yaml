@@ -13,6 +13,11 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        # The stand-in, and Dragonfly's released binary.
+        dragonfly: ["", v1.40.1]
     # The lab needs Debian 12, and root in the machine's own cgroup tree.
     container:
       image: rust:1.95-bookworm
@@ -26,6 +31,12 @@ jobs:
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
+      - if: matrix.dragonfly != ''
+        env:
+          RELEASE: https://github.com/dragonflydb/dragonfly/releases/download/${{ matrix.dragonfly }}
+        run: |
+          curl -fsSL "$RELEASE/dragonfly-x86_64.tar.gz" | tar -xz -C /usr/local/bin dragonfly-x86_64
+          echo DRAGONFLY_BIN=/usr/local/bin/dragonfly-x86_64 >>"$GITHUB_ENV"
       - run: .ci/run
 
   advisories:

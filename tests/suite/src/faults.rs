@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::cluster::{Namespace, OPERATOR_NAMESPACE, OWN_ADDRESS, lab, run};
 use crate::eventually;
@@ -98,6 +98,22 @@ pub async fn with_late_proxy(
     change().await?;
     sleep(late).await;
     lab("daemon-signal control kube-proxy CONT").await.map(drop)
+}
+
+/// Waits until the tests' own kube-proxy applies a change, and says how long that took.
+pub async fn await_current_proxy(namespace: &Namespace) -> Result<Duration> {
+    let (port, began) = (fastrand::u16(1024..), Instant::now());
+    let spec = json!({"ports": [{"port": port}]});
+    namespace.apply(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "probe"}, "spec": spec})).await?;
+    eventually("kube-proxy is up to date", async || {
+        ensure!(
+            run("iptables-save", &["-t", "filter"], "")
+                .await?
+                .contains(&format!("--dport {port} "))
+        );
+        Ok(began.elapsed())
+    })
+    .await
 }
 
 /// Waits until no replica has a client.

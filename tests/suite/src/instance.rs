@@ -330,9 +330,22 @@ impl Instance {
                 self.endpoints().await? == [master.clone()],
                 "the Service does not lead to {master} alone"
             );
-            Ok(master)
+            self.check_routed_to(&master).await.map(|()| master)
         })
         .await
+    }
+
+    /// The lab keeps kube-proxy busy, so the tests' own may still lead elsewhere.
+    async fn check_routed_to(&self, pod: &str) -> Result<()> {
+        let (service, ip) = (self.service_name().await?, self.ip(pod).await?);
+        let (program, ip) = if ip.contains(':') {
+            ("ip6tables-save", format!("[{ip}]"))
+        } else {
+            ("iptables-save", ip)
+        };
+        let rule = format!("{}/{service}:redis -> {ip}:6379", self.namespace.name);
+        ensure!(run(program, &["-t", "nat"], "").await?.contains(&rule), "kube-proxy is behind");
+        Ok(())
     }
 
     /// For what can outlast the deadline of a test.

@@ -10,6 +10,7 @@ mod overhead;
 mod planned;
 mod process;
 mod report;
+mod stalls;
 mod startup;
 
 use std::num::NonZeroUsize;
@@ -66,6 +67,11 @@ async fn main() -> Result<()> {
     let count =
         std::env::var("RUNS").map_or(Ok(10), |count| count.parse().map(NonZeroUsize::get))?;
     println!("The server is {}.", server_in_use()?);
+    // Without its changes, kube-proxy's wait of up to a second does not hide the operator's own time.
+    Namespace::existing("kube-system")
+        .await?
+        .kubectl("delete service busy --ignore-not-found")
+        .await?;
     let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
     if is_wanted("Start-up") {
         println!("\n{}", startup::table(count).await?);
@@ -84,6 +90,9 @@ async fn main() -> Result<()> {
     } else {
         print!("{}", planned::handovers(&handovers, count).await?);
         print!("{}", planned::cold_starts(&cold_starts, count.div_ceil(2)).await?);
+    }
+    if is_wanted("Stalls") {
+        println!("\n{}", stalls::table(count).await?);
     }
     if is_wanted("Probes") {
         println!("\n{}", overhead::table().await?);

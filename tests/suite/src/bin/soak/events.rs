@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use dragonfly_suite::cluster::{Operator, lab};
+use dragonfly_suite::faults::{Firewall, SlowWebhook, with_late_proxy};
 use dragonfly_suite::instance::{Instance, signal};
 use fastrand::Rng;
 use serde_json::json;
@@ -23,7 +24,12 @@ pub enum Event {
     OperatorKilledInHandover,
     ReplicaKilled,
     ApiServerOut,
+    ReplicaKilledInApiOutage,
+    ReplicaFrozen,
+    OperatorBlocked,
+    SwitchoverWithLateProxy,
     MasterKilled,
+    MasterKilledUnderWebhook,
     MasterKilledWithOperator,
     MasterKilledInHandover,
     MasterFrozen,
@@ -33,7 +39,7 @@ pub enum Event {
 
 use Event::*;
 
-pub const EVENTS: [Event; 18] = [
+pub const EVENTS: [Event; 23] = [
     Switchover,
     Rollout,
     MasterDeleted,
@@ -46,7 +52,12 @@ pub const EVENTS: [Event; 18] = [
     OperatorKilledInHandover,
     ReplicaKilled,
     ApiServerOut,
+    ReplicaKilledInApiOutage,
+    ReplicaFrozen,
+    OperatorBlocked,
+    SwitchoverWithLateProxy,
     MasterKilled,
+    MasterKilledUnderWebhook,
     MasterKilledWithOperator,
     MasterKilledInHandover,
     MasterFrozen,
@@ -59,7 +70,59 @@ impl Event {
     pub fn is_planned(self) -> bool {
         self < MasterKilled
     }
+
+    /// Whether it must leave the master and every pod as they were.
+    pub fn is_harmless(self) -> bool {
+        matches!(
+            self,
+            PasswordChanged
+                | StatusWiped
+                | ReplicaKilled
+                | ApiServerOut
+                | ReplicaKilledInApiOutage
+                | ReplicaFrozen
+                | OperatorBlocked
+        )
+    }
+
+    /// The longest time without writes that its own timeouts explain.
+    pub fn pause_limit(self) -> Duration {
+        // For two busy cores. Each change of route may also wait a second or two for kube-proxy.
+        const SLACK: u64 = 2;
+        const ROUTE: u64 = 2;
+        // The Lease runs out, and the next leader begins.
+        const LEASE: u64 = 6;
+        let seconds = match self {
+            PasswordChanged
+            | StatusWiped
+            | ReplicaKilled
+            | ApiServerOut
+            | ReplicaKilledInApiOutage
+            | OperatorBlocked => 0,
+            ReplicaFrozen => 2,
+            Switchover
+            | Rollout
+            | MasterDeleted
+            | MasterDrained
+            | Scaled
+            | LabelsSwapped
+            | MasterKilled
+            | MasterKilledInHandover => ROUTE,
+            SwitchoverWithLateProxy => LATE + ROUTE,
+            MasterKilledUnderWebhook => 2 * u64::from(WEBHOOK) + ROUTE,
+            OperatorKilledInHandover | MasterKilledWithOperator => LEASE + ROUTE,
+            NodePowerLoss | NodeCut => LEASE + 2 + ROUTE,
+            MasterFrozen => 15 + ROUTE,
+            // Every pod saves and ends, and then starts and loads.
+            ScaledToZero => 20,
+        };
+        Duration::from_secs(seconds + SLACK)
+    }
 }
+
+/// In seconds: how late kube-proxy is at the most, and how long the webhook takes.
+const LATE: u64 = 10;
+const WEBHOOK: u32 = 3;
 
 pub struct Stage {
     pub cache: Instance,
@@ -130,6 +193,40 @@ impl Stage {
                 lab("daemon-stop control kube-apiserver").await?;
                 a_while(15).await;
             }
+            ReplicaKilledInApiOutage => {
+                let victim = cache.process(&replica).await?;
+                lab("daemon-stop control kube-apiserver").await?;
+                a_while(10).await;
+                signal(&victim, "KILL").await?;
+                sleep(Duration::from_secs(8)).await;
+            }
+            ReplicaFrozen => {
+                let victim = cache.process(&replica).await?;
+                signal(&victim, "STOP").await?;
+                // Enough to fill the connection to it.
+                let (client, value) = (cache.connect().await?, "x".repeat(10_000));
+                for _ in 0..2000 {
+                    client.call::<()>(&["SET", "large", &value]).await?;
+                }
+                signal(&victim, "CONT").await?;
+            }
+            OperatorBlocked => {
+                let firewall =
+                    Firewall::raise(cache, &master, ["REJECT", "DROP"][nonce as usize % 2]).await?;
+                self.operator.restart().await?;
+                a_while(10).await;
+                firewall.lower().await?;
+            }
+            SwitchoverWithLateProxy => {
+                with_late_proxy(Duration::from_secs(u64::from(nonce) % LATE), switchover).await?
+            }
+            MasterKilledUnderWebhook => {
+                let webhook =
+                    SlowWebhook::install(namespace, &["pods", "services"], WEBHOOK, "true").await?;
+                signal(&process, "KILL").await?;
+                cache.await_successor(&master).await?;
+                webhook.remove().await?;
+            }
             OperatorKilledInHandover | MasterKilledInHandover => {
                 let victim = if event == MasterKilledInHandover {
                     process
@@ -157,10 +254,16 @@ impl Stage {
                 a_while(20).await;
             }
         }
-        if matches!(event, ApiServerOut | NodePowerLoss | NodeCut) {
+        if matches!(event, ApiServerOut | ReplicaKilledInApiOutage | NodePowerLoss | NodeCut) {
             lab("mend").await?;
         }
-        if matches!(event, Switchover | OperatorKilledInHandover | MasterKilledInHandover) {
+        if matches!(
+            event,
+            Switchover
+                | SwitchoverWithLateProxy
+                | OperatorKilledInHandover
+                | MasterKilledInHandover
+        ) {
             let request = json!(format!("{replica}@{nonce}"));
             namespace
                 .await_value("Dragonfly", "cache", "/status/record/switchover/request", request)

@@ -13,13 +13,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use dragonfly_suite::cluster::{Namespace, Operator, server_in_use};
+use dragonfly_suite::faults::{await_current_proxy, await_no_strays};
 use dragonfly_suite::instance::{Instance, claim};
 use dragonfly_suite::load::{Load, Target};
 use dragonfly_suite::{eventually, throughout};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use events::{EVENTS, Stage};
+use events::{EVENTS, Event, Stage};
 use ledger::Ledger;
 
 /// Kubelet waits up to five minutes before it restarts a process that keeps ending.
@@ -56,7 +57,13 @@ async fn play(mut stage: Stage, length: Duration, seed: u64, proof: &AtomicU64) 
             random.shuffle(&mut deck);
         }
         let event = deck.pop().context("there are no events")?;
-        println!("{:>5}s {event:?}", began.elapsed().as_secs());
+        // After an outage its watches wait up to half a minute, which would add to the next pause.
+        let proxy_was_late = await_current_proxy(&stage.cache.namespace).await?;
+        println!(
+            "{:>5}s {event:?}, after {proxy_was_late:.1?} for kube-proxy",
+            began.elapsed().as_secs()
+        );
+        let before = (stage.cache.master().await?, stage.cache.uids().await?);
         let load = Load::start(Target::Address(stage.cache.cluster_ip().await?), PATIENCE).await?;
         // What every pod has by now must outlast any fault.
         let replicated = load.tally().acknowledged;
@@ -67,6 +74,13 @@ async fn play(mut stage: Stage, length: Duration, seed: u64, proof: &AtomicU64) 
         stage.cache.whole_within(RECOVERY).await.context("Always routed is broken")?;
         let recovered = load.tally().acknowledged.len();
         let tally = load.finish().await?;
+        check_pause(event, tally.longest_gap)?;
+        let after = (stage.cache.master().await?, stage.cache.uids().await?);
+        ensure!(
+            !event.is_harmless() || before == after,
+            "Does no harm is broken: {before:?} became {after:?}"
+        );
+        await_no_strays(&stage.cache).await.context("Always routed is broken")?;
         let at_risk = if event.is_planned() { 0..0 } else { replicated.len()..recovered };
         let lost = ledger.settle(&stage.cache, &tally.acknowledged, at_risk).await?;
         proof.store(*tally.acknowledged.last().context("nothing was written")?, Ordering::Relaxed);
@@ -80,12 +94,22 @@ async fn play(mut stage: Stage, length: Duration, seed: u64, proof: &AtomicU64) 
     ledger.audit(&stage.cache, 1).await?;
     check_quiet(&stage.cache).await.context("Quiet and true is broken")?;
     println!(
-        "\n| Event | Runs | Longest time without writes | Writes | Lost |\n|---|--:|--:|--:|--:|"
+        "\n| Event | Runs | Longest time without writes | Limit | Writes | Lost |\n|---|--:|--:|--:|--:|--:|"
     );
     for (event, Row { runs, longest_gap, writes, lost }) in rows {
-        println!("| {event:?} | {runs} | {:.2} s | {writes} | {lost} |", longest_gap.as_secs_f64());
+        println!(
+            "| {event:?} | {runs} | {:.2} s | {} s | {writes} | {lost} |",
+            longest_gap.as_secs_f64(),
+            event.pause_limit().as_secs()
+        );
     }
     stage.cache.namespace.remove().await
+}
+
+fn check_pause(event: Event, pause: Duration) -> Result<()> {
+    let limit = event.pause_limit();
+    ensure!(pause <= limit, "{event:?} stopped writes for {pause:.1?}, and its limit is {limit:?}");
+    Ok(())
 }
 
 /// Each scheduled snapshot changes the status, so the quiet is sought between two.
