@@ -142,7 +142,12 @@ start_policy_controller() {
     ip6tables -t mangle -A PREROUTING -s "$NET6:10" -j MARK --set-xmark 0x10000/0x10000
     flags=(--enable-ipv6 --service-cluster-ip-range="$SERVICES6")
   fi
-  daemon kube-router --kubeconfig="$PKI/admin.conf" --hostname-override="$1" \
+  # It rewrites every rule for each change of any pod, which would take a quarter of two cores. With
+  # a pause after each time it takes changes together, and policies arrive late, as on a large cluster.
+  mkdir -p "$HERE/etc/paced"
+  printf '%s\n' '#!/bin/sh' "$(type -P iptables-restore) \"\$@\" && sleep 1.5" >"$HERE/etc/paced/iptables-restore"
+  chmod +x "$HERE/etc/paced/iptables-restore"
+  PATH=$HERE/etc/paced:$PATH daemon kube-router --kubeconfig="$PKI/admin.conf" --hostname-override="$1" \
     --run-router=false --run-service-proxy=false --enable-cni=false \
     --service-cluster-ip-range="$SERVICES" "${flags[@]}"
 }

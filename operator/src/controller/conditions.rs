@@ -162,7 +162,7 @@ fn waiting(facts: &Facts, wait: &Wait) -> Finding {
         Wait::OnlyFragments(pods) => or_choose(
             "NoSafeSuccessor",
             format!(
-                "The master was lost during a full sync. What is left may be partial, or not its data: {}.",
+                "The master was lost during a full sync. What is left may be partial, or not its data: {}. A pod that is deleted loads its own snapshot, if it has one.",
                 list(pods, ", ")
             ),
         ),

@@ -125,7 +125,8 @@ impl Events {
 async fn record(client: kube::Client, event: Event, about: ObjectReference) -> kube::Result<()> {
     // A shared recorder would merge two failovers into one event, and keep the first's text.
     match Recorder::new(client.clone(), REPORTER.into()).publish(&event, &about).await {
-        Err(kube::Error::Api(status)) if status.code == 403 => {}
+        Err(kube::Error::Api(status))
+            if status.code == 403 && status.message.contains("cannot create") => {}
         outcome => return outcome,
     }
     // The Go operator's role allows events only in the core group.

@@ -28,6 +28,7 @@ impl LastSave {
     pub(super) fn begin(&mut self, pod: &PodId, peers: &Peers) {
         let Some(session) = peers.session(&pod.uid) else { return };
         let ((tell, outcome), wake) = (oneshot::channel(), peers.wake().clone());
+        self.ended.take_if(|_| self.pod.as_ref() != Some(pod));
         (self.pod, self.running) = (Some(pod.clone()), Some(outcome));
         self.tasks.try_join_next();
         self.tasks.spawn(async move {
@@ -36,17 +37,15 @@ impl LastSave {
         });
     }
 
-    pub(super) fn progress(&mut self, seen: &Observed) -> SaveBeforeStop {
-        if self.pod.is_some() && self.pod != seen.latest_record().master {
-            *self = Self::default();
-        }
+    pub(super) fn progress(&mut self) -> SaveBeforeStop {
+        let Some(pod) = self.pod.clone() else { return SaveBeforeStop::Due };
         if let Some(outcome) = self.running.as_mut().and_then(|running| running.try_recv().ok()) {
             (self.running, self.ended) = (None, Some((outcome, Instant::now())));
         }
         match &self.ended {
-            _ if self.running.is_some() => SaveBeforeStop::Pending,
-            Some((Ok(()), when)) if when.elapsed() < VALID => SaveBeforeStop::Done,
-            Some((Err(_), when)) if when.elapsed() < RETRY => SaveBeforeStop::Pending,
+            _ if self.running.is_some() => SaveBeforeStop::Pending(pod),
+            Some((Ok(()), when)) if when.elapsed() < VALID => SaveBeforeStop::Done(pod),
+            Some((Err(_), when)) if when.elapsed() < RETRY => SaveBeforeStop::Pending(pod),
             _ => SaveBeforeStop::Due,
         }
     }
@@ -54,7 +53,8 @@ impl LastSave {
     /// The pod and the server's words, while a change is held for that.
     pub(super) fn failure(&self, seen: &Observed) -> Option<(&str, &str)> {
         let (pod, (outcome, _)) = self.pod.as_ref().zip(self.ended.as_ref())?;
-        let is_held = seen.wanted == 0 || (seen.size == 1 && seen.member(pod)?.outdated);
+        let master = seen.member(pod).filter(|_| seen.latest_record().master == self.pod)?;
+        let is_held = seen.wanted == 0 || (seen.size == 1 && master.outdated);
         Some((pod.name.as_str(), outcome.as_ref().err()?.as_str())).filter(|_| is_held)
     }
 }

@@ -235,7 +235,7 @@ impl<'a> Passes<'a> {
         let outcome = self.outcome.borrow();
         let current = outcome.as_ref().filter(|outcome| outcome.is_for(&snapshot.resource));
         let mut seen = snapshot.observed(self.peers.members(snapshot), current);
-        seen.save_before_stop = self.last_save.progress(&seen);
+        seen.save_before_stop = self.last_save.progress();
         self.timers.advance(self.born.elapsed(), &seen);
         // Until the first upkeep has adopted it, a Service may exist that would select two masters.
         let blind = snapshot.incomplete || (snapshot.services.is_empty() && outcome.is_none());

@@ -50,7 +50,7 @@ pub(super) struct Peer {
     following: Option<JoinHandle<bool>>,
     /// Its last `REPLICAOF` failed.
     pub cannot_follow: bool,
-    /// It had been reached before this heartbeat began.
+    /// Before the report was taken.
     was_reached: bool,
     /// The time for which readings have waited in vain, since the last that worked.
     unread_for: Duration,
@@ -107,16 +107,17 @@ impl Peers {
             }
         }
         join_all(self.all.values_mut().map(|peer| peer.ask())).await;
-        let answers = |uid: &&String| {
-            self.get(uid).is_some_and(|peer| matches!(peer.report, Report::Answered(_)))
-        };
-        self.master.iter().filter(answers).for_each(|uid| self.context.reached.note(uid));
+        let answered =
+            self.all.iter().filter(|(_, peer)| matches!(peer.report, Report::Answered(_)));
+        answered.for_each(|(uid, _)| self.context.reached.note(uid));
     }
 
     pub(super) fn members(&self, snapshot: &Snapshot) -> Vec<Member> {
+        let has_history = snapshot.resource.status.record.is_some();
         let member = |(ordinal, pod): &(u32, Arc<Pod>)| {
             let peer = self.get(&pods::id(pod).uid);
-            let report = peer.map_or(Report::Down, |peer| peer.report(pods::dates_snapshot(pod)));
+            let report = peer
+                .map_or(Report::Down, |peer| peer.report(pods::dates_snapshot(pod), has_history));
             let is_new =
                 !pods::has_condition(pod, "Ready") && !pod.labels().contains_key(keys::ROLE);
             let report = match report {
@@ -129,8 +130,7 @@ impl Peers {
                 Report::Busy(Duration::ZERO) if pods::has_ended(pod) => Report::Down,
                 report => report,
             };
-            let was_reached =
-                peer.is_some_and(|peer| peer.was_reached || peer.heartbeat.was_reached());
+            let was_reached = peer.is_some_and(|peer| peer.was_reached);
             let is_old = peer
                 .and_then(|peer| peer.version)
                 .is_some_and(|version| version < ENDS_ON_FAILED_LOAD);
@@ -233,12 +233,12 @@ impl Peer {
     }
 
     /// A snapshot counts as loading until it is dated, so that it is ranked by its time.
-    fn report(&self, will_be_dated: bool) -> Report {
+    fn report(&self, will_be_dated: bool, has_history: bool) -> Report {
         let mut report = self.report.clone();
         if let Report::Answered(server) = &mut report {
             let is_new = server.is_master() && !server.open && server.offset == Some(0);
             let started = self.session.as_ref().and_then(|session| session.started);
-            let is_undated = server.may_save == Some(true);
+            let is_undated = server.may_save == Some(true) && (server.keys > 0 || has_history);
             let limit = if server.keys > 0 { DATING } else { DATING_WHEN_EMPTY };
             server.loading |= will_be_dated
                 && is_new
@@ -254,6 +254,8 @@ impl Peer {
             self.cannot_follow = matches!(task.now_or_never(), Some(Ok(false)));
         }
         let following = self.following.is_some();
+        // Likewise, or a first reply would count against the silence that it has just ended.
+        self.was_reached |= self.heartbeat.was_reached();
         let mut contact = self.heartbeat.contact();
         let mut unanswered = std::pin::pin!(async {
             let contact = contact.wait_for(|contact| *contact != Contact::Answering).await;

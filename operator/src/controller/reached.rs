@@ -1,7 +1,7 @@
-//! Which masters this process could reach lately.
+//! Which pods this process could reach lately.
 //!
 //! A new leader that gets no answer from a master cannot tell a dead node from a policy that has
-//! always kept it out, and would have to wait for Kubernetes. So a standby tries each master too.
+//! always kept it out, and would have to wait for Kubernetes. So a standby tries each pod too.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -9,9 +9,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::ResourceExt;
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::Pod;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::snapshot::Snapshot;
 use super::{Context, pods};
 use crate::server::{self, ADMIN_PORT};
 
@@ -49,22 +51,36 @@ impl Reached {
 
 /// Never returns.
 pub(super) async fn keep_up(context: &Context) {
+    // For each instance whose pods all answered: their versions then, and when that was.
+    let mut settled = HashMap::new();
     loop {
-        let due = context.instances.keys().into_iter().filter_map(|key| {
-            let instance = context.instances.get(&key, &key.name)?;
-            let master = instance.status.record.as_ref()?.master.as_ref();
-            let master = master.filter(|pod| !context.reached.is_within(&pod.uid, AGAIN))?;
-            let pod = context.pods.get(&key, &master.name)?;
-            let ip = pods::ip(&pod).filter(|_| pod.uid().as_ref() == Some(&master.uid))?;
-            Some((master.uid.clone(), SocketAddr::new(ip, ADMIN_PORT)))
+        settled.retain(|key, (versions, when): &mut (_, Instant)| {
+            when.elapsed() < AGAIN && context.pods.versions(key) == *versions
         });
-        futures::stream::iter(due.collect::<Vec<_>>())
-            .for_each_concurrent(AT_ONCE, |(uid, address)| async move {
-                if timeout(PATIENCE, server::replies(address)).await == Ok(true) {
-                    context.reached.note(&uid);
-                }
-            })
-            .await;
+        let mut due = context.instances.keys();
+        due.retain(|key| !settled.contains_key(key));
+        let tries = due.into_iter().map(|key| async move {
+            let (versions, pods) =
+                (context.pods.versions(&key), Snapshot::cached(context, &key)?.pods);
+            let answers = join_all(pods.iter().map(|(_, pod)| try_pod(context, pod))).await;
+            (!answers.contains(&false)).then(|| (key, (versions, Instant::now())))
+        });
+        let tried: Vec<_> = futures::stream::iter(tries).buffer_unordered(AT_ONCE).collect().await;
+        settled.extend(tried.into_iter().flatten());
         sleep(ROUND * context.slowdown()).await;
     }
+}
+
+/// False if it is worth another try soon. A pod that is not Ready will change before it matters.
+async fn try_pod(context: &Context, pod: &Pod) -> bool {
+    let uid = pods::id(pod).uid;
+    let Some(ip) = pods::ip(pod).filter(|_| !context.reached.is_within(&uid, AGAIN)) else {
+        return true;
+    };
+    let replies =
+        timeout(PATIENCE, server::replies(SocketAddr::new(ip, ADMIN_PORT))).await == Ok(true);
+    if replies {
+        context.reached.note(&uid);
+    }
+    replies || !pods::has_condition(pod, "Ready")
 }

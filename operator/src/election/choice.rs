@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::evidence::{self, Finding};
-use super::timers::Since;
+use super::timers::{POLICY_WAIT, Since};
 use super::{Cause, Live, Member, Report, Storage, View, Wait, cold_start, incumbent, scaling};
 
 pub(super) enum Choice<'a> {
@@ -27,7 +27,11 @@ pub(super) fn choose<'a>(view: &View<'a>) -> Choice<'a> {
         (None, None) => match (loading(view), fragments()) {
             (pods, _) if !pods.is_empty() => Wait::Loading(pods),
             (_, pods) if !pods.is_empty() => Wait::OnlyFragments(pods),
-            _ => only_damaged(view).unwrap_or(Wait::Pods),
+            _ => match staying().find(|live| live.server.damaged) {
+                Some(damaged) => awaited(view, damaged, false).or(only_damaged(view)),
+                None => None,
+            }
+            .unwrap_or(Wait::Pods),
         },
     };
     let can_serve = |live: &Live| !(live.server.loading && live.server.is_master());
@@ -140,7 +144,7 @@ fn may_be_master(view: &View, member: &Member) -> bool {
         || (!recorded && rumoured())
 }
 
-fn unanswered_master(view: &View) -> Option<Wait> {
+pub(super) fn unanswered_master(view: &View) -> Option<Wait> {
     let members = view.seen.members.iter();
     let mut unanswered = members.filter(|pod| pod.is_unreachable() && may_be_master(view, pod));
     unanswered.find_map(|master| match evidence::weigh(view, master) {
@@ -157,7 +161,7 @@ fn only_damaged(view: &View) -> Option<Wait> {
 
 /// The reason, if any, to expect a better copy than `best`.
 fn objection(view: &View, ranking: &Ranking, best: Live) -> Option<Wait> {
-    let View { seen, record, timers } = view;
+    let View { seen, record, .. } = view;
     if best.server.pending_follow.is_some() {
         return Some(Wait::PendingFollow(best.id.name.clone()));
     }
@@ -168,7 +172,7 @@ fn objection(view: &View, ranking: &Ranking, best: Live) -> Option<Wait> {
     }
     let current = ranking.is_current(best);
     if current && !record.behind.contains(&best.id.uid) {
-        return None;
+        return hidden(view);
     }
     let cut_off = |member: &&Member| member.is_unreachable() && !member.terminating;
     if let Some(master) =
@@ -190,18 +194,41 @@ fn objection(view: &View, ranking: &Ranking, best: Live) -> Option<Wait> {
     if best.hides_failed_load && best.server.keys == 0 && !current && record.master.is_some() {
         return Some(Wait::UnprovenEmptiness);
     }
-    let absent = absent(view, best, |storage| storage != Storage::None && !replicated);
-    let vacancy = Since::Electable(record.lineage.first().cloned());
-    if !absent.is_empty() && !timers.lasted(vacancy, seen.timeouts.cold_start) {
-        return Some(Wait::Absent(absent));
+    if let Some(wait) = awaited(view, best, replicated) {
+        return Some(wait);
     }
+    // A full sync that has only flushed leaves the pod's snapshot, which a restart would load.
+    let may_have_data = |live: &Live| {
+        live.server.keys > 0 || (live.storage == Storage::Own && !live.server.is_master())
+    };
     let fragments = names(
         seen.live()
-            .filter(|live| !live.terminating && !is_sound(view, *live) && live.server.keys > 0),
+            .filter(|live| !live.terminating && !is_sound(view, *live))
+            .filter(may_have_data),
     );
     let remains =
         only_damaged(view).or((!fragments.is_empty()).then_some(Wait::OnlyFragments(fragments)));
     remains.filter(|_| !current && best.server.keys == 0)
+}
+
+/// Replicas that run, and may be further than any that answers.
+fn hidden(view: &View) -> Option<Wait> {
+    let is_hidden = |pod: &&Member| {
+        let runs = pod.ready && !pod.terminating && !may_be_master(view, pod);
+        runs && pod.is_unreachable() && !pod.was_reached
+    };
+    let pods: Vec<_> =
+        view.seen.members.iter().filter(is_hidden).map(|pod| pod.id.name.clone()).collect();
+    let vacancy = Since::Electable(view.record.lineage.first().cloned());
+    (!pods.is_empty() && !view.timers.lasted(vacancy, POLICY_WAIT)).then_some(Wait::Absent(pods))
+}
+
+/// For as long as pods that may beat `best` are given to turn up.
+fn awaited(view: &View, best: Live, is_replicated: bool) -> Option<Wait> {
+    let absent = absent(view, best, |storage| storage != Storage::None && !is_replicated);
+    let vacancy = Since::Electable(view.record.lineage.first().cloned());
+    let is_over = view.timers.lasted(vacancy, view.seen.timeouts.cold_start);
+    (!absent.is_empty() && !is_over).then_some(Wait::Absent(absent))
 }
 
 /// The pods whose load will end. A replica's does not, once its master is gone.

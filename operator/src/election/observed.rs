@@ -51,13 +51,13 @@ pub struct Route {
 }
 
 /// The save that shows that the master can write its last snapshot, before it is stopped.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum SaveBeforeStop {
     #[default]
     Due,
     /// It is under way, or has failed and is not yet to be tried again.
-    Pending,
-    Done,
+    Pending(PodId),
+    Done(PodId),
 }
 
 /// Which pods run the snapshot cron.

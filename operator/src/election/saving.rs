@@ -40,10 +40,11 @@ pub(super) fn must_save_first(seen: &Observed, master: Live) -> bool {
     matches!(master.storage, Storage::Own | Storage::Shared)
         && master.server.may_save.is_some()
         && !master.terminating
-        && seen.save_before_stop != SaveBeforeStop::Done
+        && seen.save_before_stop != SaveBeforeStop::Done(master.id.clone())
 }
 
 pub(super) fn begin_save(seen: &Observed, master: Live) -> Option<Step> {
-    (seen.save_before_stop == SaveBeforeStop::Due && master.server.may_save == Some(true))
-        .then(|| Step::Save(master.id.clone()))
+    (seen.save_before_stop != SaveBeforeStop::Pending(master.id.clone())
+        && master.server.may_save == Some(true))
+    .then(|| Step::Save(master.id.clone()))
 }

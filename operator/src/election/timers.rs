@@ -6,7 +6,7 @@ use std::time::Duration;
 use dragonfly_api::Failover;
 
 use super::demoted::Demoted;
-use super::{Live, Member, Observed, Report, Step, SyncState, replication};
+use super::{Live, Member, Observed, Report, Step, SyncState, View, choice, replication};
 
 /// How long a master may fail before it is replaced. A dead process is replaced at once.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,6 +55,8 @@ pub(super) const SPARE_COPY_WAIT: Duration = Duration::from_secs(10);
 pub(super) const REPLICA_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a replica or its `REPLICAOF` may hang. One that finds no host fails after 20 s.
 pub(super) const STUCK: Duration = Duration::from_secs(30);
+/// How long a failover waits for a replica that a policy may not yet let a new operator reach.
+pub(super) const POLICY_WAIT: Duration = Duration::from_secs(10);
 /// By then a replica has applied all that a dead master had sent it.
 const DRAINED: Duration = Duration::from_secs(1);
 /// By then a full sync is past its greeting and its flush.
@@ -110,6 +112,7 @@ impl Timers {
         let restoring = seen.members.iter().any(|member| member.restoring && !member.terminating);
         if master.is_none()
             && !restoring
+            && choice::unanswered_master(&View { seen, timers: self, record }).is_none()
             && seen.live().any(|live| !live.terminating && !live.server.loading)
         {
             holding.push(Since::Electable(record.lineage.first().cloned()));

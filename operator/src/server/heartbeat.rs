@@ -148,7 +148,8 @@ impl Beat {
                 self.wake.notify_one();
             }
             // No wait after a connection that lasted: the next dial tells whether the process died.
-            sleep_until(started + REDIAL).await;
+            let is_ending = self.has_just_closed() && *self.report.borrow() == Contact::Answering;
+            sleep_until(started + if is_ending { REDIAL / 20 } else { REDIAL }).await;
         }
     }
 

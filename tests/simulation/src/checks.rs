@@ -83,6 +83,11 @@ impl Truth {
         let written = plan.steps.iter().find_map(|step| {
             if let Step::Record(record, cause) = step { Some((record, (*cause)?)) } else { None }
         });
+        // A successor that was promoted all the same lacks what the master takes from now on.
+        if written.is_some_and(|(_, cause)| cause == Cause::CalledOff) {
+            let handovers = self.decisions.values_mut().filter(|to| HANDOVERS.contains(&to.cause));
+            handovers.for_each(|decision| decision.cause = Cause::CalledOff);
+        }
         let Some((record, cause)) = written.filter(|(_, cause)| {
             !matches!(cause, Cause::Promoted | Cause::CalledOff | Cause::SwitchoverRefused(_))
         }) else {

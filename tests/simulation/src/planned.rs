@@ -133,10 +133,10 @@ impl World {
         let mut replaced = Vec::new();
         for step in &plan.repairs {
             match step {
-                Step::Resize(size) => self
-                    .require(master < *size as usize || spec.replicas == 0, || {
-                        "Lossless when planned: a scale-down removes the master".into()
-                    })?,
+                Step::Resize(size) => self.require(
+                    master < *size as usize || spec.replicas == 0 || *size as usize > self.api.size,
+                    || "Lossless when planned: a scale-down removes the master".into(),
+                )?,
                 Step::Replace(pod) => replaced.push(ordinal(pod)),
                 _ => {}
             }

@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 /// Far longer than anything should take. Deadlines end a hung test; they do not measure speed.
 pub const DEADLINE: Duration = Duration::from_secs(90);
+const SHORTEST_POLL: Duration = Duration::from_millis(50);
 
 /// Polls until `check` passes, and otherwise fails with its last error.
 pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
@@ -27,7 +28,8 @@ pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Result<T>
             Err(error) if started.elapsed() > DEADLINE => {
                 return Err(error.context(format!("gave up waiting until {what}")));
             }
-            Err(_) => sleep(Duration::from_millis(50)).await,
+            // Ever less often, or the polling would itself slow a busy cluster down.
+            Err(_) => sleep((started.elapsed() / 20).clamp(SHORTEST_POLL, 5 * SHORTEST_POLL)).await,
         }
     }
 }

@@ -63,6 +63,15 @@ fn a_master_that_fed_a_replica_during_its_silence_may_then_be_idle() {
 }
 
 #[test]
+fn a_replica_that_a_policy_still_hides_gets_a_moment_to_show_its_copy() {
+    let mut case = Case::watched();
+    case.pod(0).report = Report::Down;
+    (case.pod(2).report, case.pod(2).was_reached) = (Report::Blocked(secs(1)), false);
+    assert_eq!(waits(case.plan()), Wait::Absent(vec!["df-2".into()]));
+    assert_eq!(master(&case.after(secs(10))), "df-1");
+}
+
+#[test]
 fn a_fenced_master_that_is_late_to_answer_is_not_deleted() {
     let mut case = Case::watched();
     case.seen.switchover = Some("df-1".into());
@@ -158,9 +167,9 @@ fn the_master_saves_before_it_is_stopped() {
         (case.seen.wanted, case.seen.size) = (wanted, 1);
         (case.pod(0).outdated, case.server(0).may_save) = (wanted == 1, Some(true));
         assert_eq!(outline(&case.plan().repairs), "Save0");
-        case.seen.save_before_stop = SaveBeforeStop::Pending;
+        case.seen.save_before_stop = SaveBeforeStop::Pending(id(0));
         assert!(case.after(secs(3600)).is_idle());
-        case.seen.save_before_stop = SaveBeforeStop::Done;
+        case.seen.save_before_stop = SaveBeforeStop::Done(id(0));
         assert_eq!(outline(&case.plan().repairs), last);
         (case.pod(0).report, case.seen.wanted) = (Report::Busy(secs(1)), 0);
         waits(case.plan());

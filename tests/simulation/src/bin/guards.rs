@@ -30,7 +30,7 @@ const GUARDS: &[(&str, &str, &str, &str)] = &[
     ("a fragment is not promoted", OBSERVED, "!self.loading && (self.is_master() || self.offset.is_some())", "!self.loading"),
     ("a stranger's data is not promoted", CHOICE, "(live.server.is_master() || is_vouched_for)", "(true || is_vouched_for)"),
     ("a load is waited for", CHOICE, "!loading.is_empty() && !current", "false"),
-    ("an absent pod is waited for", CHOICE, "if !absent.is_empty() &&", "if false &&"),
+    ("an absent pod is waited for", CHOICE, "(!absent.is_empty() &&", "(false &&"),
     ("a pending REPLICAOF bars promotion", CHOICE, "if best.server.pending_follow.is_some()", "if false"),
     ("a new replid is a restart", INCUMBENT, "&& view.record.lineage.first() == Some(&live.server.replid)", ""),
     ("a restarted successor is not finished", INCUMBENT, ".filter(was_promoted)", ""),

@@ -119,7 +119,7 @@ impl World {
             (self.api.lease, operator.leads_until) = (Some((index, now)), now + TENURE);
         }
         if now >= operator.leads_until {
-            self.try_master(index);
+            self.try_pods(index);
             return Ok(false);
         }
         if operator.pass.as_ref().is_some_and(|pass| pass.held_until > Some(now)) {
@@ -135,15 +135,16 @@ impl World {
     }
 
     /// As a standby does.
-    fn try_master(&mut self, index: usize) {
-        let Some(master) = &self.api.record.master else { return };
-        let (node, target) = (self.operators[index].node, ordinal(master));
-        if self.linked(node, target)
-            && self.slots[target].firewall.is_none()
-            && self.process(target).is_some_and(|process| !process.frozen)
-            && !self.operators[index].reached.contains(&master.uid)
-        {
-            self.operators[index].reached.insert(master.uid.clone());
+    fn try_pods(&mut self, index: usize) {
+        for (target, object) in self.api.pods.iter().enumerate() {
+            let Some(PodObject { id, .. }) = object else { continue };
+            if self.linked(self.operators[index].node, target)
+                && self.slots[target].firewall.is_none()
+                && self.process(target).is_some_and(|process| !process.frozen)
+                && !self.operators[index].reached.contains(&id.uid)
+            {
+                self.operators[index].reached.insert(id.uid.clone());
+            }
         }
     }
 
@@ -249,9 +250,12 @@ impl World {
             elect: view.elect.clone(),
             self_fence: true,
             save_before_stop: match &self.operators[index].last_save {
-                Some((pod, ..)) if Some(pod) != view.record.master.as_ref() => SaveBeforeStop::Due,
-                Some((_, at, true)) if self.now < at + 30_000 => SaveBeforeStop::Done,
-                Some((_, at, false)) if self.now < at + 15_000 => SaveBeforeStop::Pending,
+                Some((pod, at, true)) if self.now < at + 30_000 => {
+                    SaveBeforeStop::Done(pod.clone())
+                }
+                Some((pod, at, false)) if self.now < at + 15_000 => {
+                    SaveBeforeStop::Pending(pod.clone())
+                }
                 _ => SaveBeforeStop::Due,
             },
             ..Observed::default()

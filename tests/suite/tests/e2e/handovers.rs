@@ -134,12 +134,14 @@ async fn a_handover_that_cannot_finish_is_called_off_and_serving_resumes() -> Re
         // Both ends still take the link for sound.
         let (node, ip) = (cache.node(&replica).await?, cache.ip(&replica).await?);
         let rule = format!("FORWARD -s {} -d {ip} -j DROP", cache.ip(&old).await?);
-        dragonfly_suite::cluster::lab(&format!("node-exec {node} iptables -I {rule}")).await?;
+        dragonfly_suite::cluster::lab(&format!("node-exec {node} iptables -t mangle -I {rule}"))
+            .await?;
         let load = cache.load().await?;
         cache.request("switchover", "best").await?;
         cache.await_event("ChangeCalledOff").await?;
         load.await_writes(100).await?;
-        dragonfly_suite::cluster::lab(&format!("node-exec {node} iptables -D {rule}")).await?;
+        dragonfly_suite::cluster::lab(&format!("node-exec {node} iptables -t mangle -D {rule}"))
+            .await?;
         assert_eq!(cache.await_successor(&old).await?, replica);
         cache.check_lossless(load).await.map(drop)
     })

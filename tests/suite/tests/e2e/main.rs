@@ -96,5 +96,9 @@ async fn in_namespace(
     namespace.remove().await?;
     // The runner's own times include the wait for a turn.
     announce(format!("{} took {:.0?}", namespace.name, began.elapsed()));
+    // And it tells of an error only when all have ended.
+    if let Ok(Err(error)) = &outcome {
+        announce(format!("{} failed: {error:#}", namespace.name));
+    }
     outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }

@@ -206,6 +206,7 @@ async fn a_snapshot_that_lacks_a_shards_file_loses_to_a_whole_one_and_is_never_j
         restart_without_a_file(&[&master, &replica]).await?;
         cache.await_reason("Snapshots", "SnapshotDamaged").await?;
         let advice = cache.await_reason("Available", "SnapshotDamaged").await?;
+        assert!(advice.contains("cache-0, cache-1"), "{advice}");
         assert_eq!(cache.endpoints().await?, [""; 0]);
         cache.request("elect", &format!("{master}@{}", advice.rsplit('@').next().unwrap())).await?;
         assert_eq!(cache.whole().await?, master);
