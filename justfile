@@ -45,7 +45,7 @@ e2e *filter: build
 # Run the tests that need no cluster, the contract suite among them
 unit *filter: build
     promtool test rules tests/monitoring/alerts.yaml
-    cargo test --locked --workspace -- "$@"
+    cargo test --locked --workspace --no-fail-fast -- "$@"
 
 # Check formatting, Rust, shell, the chart, the workflows and the crates' licences
 lint:

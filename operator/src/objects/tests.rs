@@ -73,7 +73,11 @@ fn an_empty_spec_gives_the_go_operators_defaults() {
     assert_eq!(column(&server["ports"], "containerPort"), "6379 9999");
     assert_eq!(
         server["env"],
-        json!([{"name": "HEALTHCHECK_PORT", "value": "9999"}, {"name": "DFLY_maxclients", "value": "0"}])
+        json!([
+            {"name": "HEALTHCHECK_PORT", "value": "9999"},
+            {"name": "DFLY_replica_announce_ip", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
+            {"name": "DFLY_maxclients", "value": "0"},
+        ])
     );
     assert_eq!(
         (&server["image"], &server["imagePullPolicy"]),
@@ -108,7 +112,7 @@ fn every_feature_adds_its_arguments_and_volumes_in_order() {
     );
     assert_eq!(
         column(&server["env"], "name"),
-        "OWN HEALTHCHECK_PORT DFLY_requirepass DFLY_maxclients"
+        "OWN HEALTHCHECK_PORT DFLY_requirepass DFLY_replica_announce_ip DFLY_maxclients"
     );
     assert_eq!(
         column(&pod["volumes"], "name"),
@@ -252,7 +256,7 @@ fn a_client_limit_in_any_spelling_leaves_the_door_shut() {
         assert_eq!(column(&server["args"], ""), format!("{BASE}{left}"));
         assert_eq!(
             column(&server["env"], "name"),
-            "N FLAG FETCHED HEALTHCHECK_PORT DFLY_maxclients"
+            "N FLAG FETCHED HEALTHCHECK_PORT DFLY_replica_announce_ip DFLY_maxclients"
         );
     }
     for arg in [
