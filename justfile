@@ -20,7 +20,7 @@ list:
 demo:
     trap '{{ lab }} down' EXIT; just up; {{ lab }} exec {{ bin }}/demo
 
-# Run everything that CI checks
+# Run everything that CI checks. With BRIEF= the long end-to-end tests run too
 test: lint unit
     trap '{{ lab }} down' EXIT; just up e2e
 

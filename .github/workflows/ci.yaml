@@ -12,7 +12,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 90
     strategy:
       fail-fast: false
       matrix:
@@ -25,6 +25,8 @@ jobs:
     env:
       # The runner's disk: containerd cannot stack its layers on the container's.
       LAB_DIR: /__w/_temp/lab
+      # The long end-to-end tests too.
+      BRIEF: ""
     steps:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2

@@ -1,7 +1,8 @@
-//! Tells the tests what they run against, so that those which cannot run are reported as ignored.
+//! Tells the tests what they run against, so that those which do not run are reported as ignored.
 
 fn main() {
-    for (variable, name) in [("DRAGONFLY_BIN", "real_server"), ("LAB_IPV6", "ipv6")] {
+    let options = [("DRAGONFLY_BIN", "real_server"), ("LAB_IPV6", "ipv6"), ("BRIEF", "brief")];
+    for (variable, name) in options {
         println!("cargo::rerun-if-env-changed={variable}");
         println!("cargo::rustc-check-cfg=cfg({name})");
         if std::env::var_os(variable).is_some_and(|value| !value.is_empty()) {

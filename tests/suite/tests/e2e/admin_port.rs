@@ -19,6 +19,7 @@ async fn is_open(cache: &Instance) -> Result<bool> {
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn protection_goes_on_takes_a_new_password_and_goes_off_without_loss() -> Result<()> {
     alone("protected", async |namespace, operator| {
         let cache = Instance::with_password(namespace).await?;

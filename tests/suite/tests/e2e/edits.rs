@@ -94,6 +94,7 @@ async fn created(
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn every_field_can_be_edited_and_put_back() -> Result<()> {
     let schema =
         json!(dragonfly_api::crd::definition())["spec"]["versions"][0]["schema"]["openAPIV3Schema"]

@@ -130,6 +130,7 @@ async fn a_hung_master_is_replaced_after_the_configured_time() -> Result<()> {
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn a_master_whose_kubelet_is_cut_off_hands_over_and_drops_its_clients() -> Result<()> {
     alone("kubelet", async |namespace, operator| {
         let node = operator.other_node().await?;

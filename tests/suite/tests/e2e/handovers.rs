@@ -29,6 +29,7 @@ async fn a_deletion_and_an_eviction_lose_no_write() -> Result<()> {
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn a_drain_takes_the_master_a_lone_pod_and_a_broken_one() -> Result<()> {
     alone("drained", async |namespace, operator| {
         let node = operator.other_node().await?;

@@ -9,6 +9,7 @@ use serde_json::json;
 use crate::alone;
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn a_user_too_many_waits_for_room() -> Result<()> {
     // Its thousands of requests would slow the other tests.
     alone("many-users", async |namespace, _| {
@@ -30,6 +31,7 @@ async fn a_user_too_many_waits_for_room() -> Result<()> {
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn an_instance_too_many_is_refused_but_none_that_runs_is_dropped() -> Result<()> {
     alone("many-instances", async |namespace, operator| {
         let cache = Instance::with_keys(namespace, json!({})).await?;

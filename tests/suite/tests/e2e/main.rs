@@ -47,7 +47,7 @@ use tokio::time::{Duration, Instant, sleep};
 
 /// Tests share the cluster, except those that stop the operator or a node.
 static CLUSTER: Semaphore = Semaphore::const_new(AT_ONCE as usize);
-const AT_ONCE: u32 = 5;
+const AT_ONCE: u32 = 3;
 
 /// Runs a test in a namespace of its own, beside others.
 async fn scenario(name: &str, test: impl AsyncFnOnce(&Namespace) -> Result<()>) -> Result<()> {

@@ -49,6 +49,7 @@ async fn it_acts_only_with_the_lease_and_gives_it_up_when_it_stops() -> Result<(
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn it_keeps_to_its_namespaces_with_roles_alone() -> Result<()> {
     alone("watched", async |namespace, operator| {
         let (second, outside) = (Namespace::create("watched").await?, Namespace::create("outside").await?);

@@ -94,6 +94,7 @@ async fn a_cut_off_master_fences_itself_and_rejoins() -> Result<()> {
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn so_does_one_that_is_cut_off_with_a_replica_and_the_leading_operator() -> Result<()> {
     alone("cut-together", async |namespace, operator| {
         cut_off_master(namespace, &operator.leaders_node().await?, 2).await
@@ -102,6 +103,7 @@ async fn so_does_one_that_is_cut_off_with_a_replica_and_the_leading_operator() -
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn the_self_fence_is_lifted_if_nobody_took_over_and_spares_those_it_should() -> Result<()> {
     alone("fenced", async |namespace, operator| {
         let node = operator.other_node().await?;

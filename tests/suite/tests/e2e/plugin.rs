@@ -36,6 +36,7 @@ async fn says(namespace: &Namespace, line: &str, code: i32, words: &[&str]) -> R
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn it_shows_an_instance_and_carries_out_requests_without_loss() -> Result<()> {
     scenario("plugin", async |namespace| {
         let spec = json!({"replicas": 2, "snapshot": {"persistentVolumeClaimSpec": claim()}});
@@ -157,6 +158,7 @@ async fn it_logs_in_with_the_present_password_and_refuses_what_cannot_work() -> 
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn the_doctor_needs_no_operator_and_cures_the_go_operators_instance() -> Result<()> {
     alone("doctor", async |namespace, operator| {
         operator.stop().await?;

@@ -99,6 +99,7 @@ async fn v1_v8_with_no_status_and_no_data_it_serves_and_a_later_change_rolls_out
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn v4_with_no_pod_labelled() -> Result<()> {
     scenario("restored", async |namespace| {
         restore_without_data(namespace, Some(Value::Null), None).await.map(drop)
@@ -191,6 +192,7 @@ async fn v5_v11_the_newest_snapshot_wins_though_its_pod_is_slow_and_its_class_is
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn v6_v11_no_outdated_pod_goes_until_velero_has_filled_its_volume() -> Result<()> {
     scenario("restore-wait", async |namespace| {
         let source = Namespace::create("production").await?;
@@ -305,6 +307,7 @@ async fn v9_a_clone_does_not_write_to_productions_bucket_until_it_has_its_own() 
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn v10_a_restore_over_a_live_instance_keeps_its_data() -> Result<()> {
     scenario("over-live", async |namespace| {
         let cache = Instance::with_keys(

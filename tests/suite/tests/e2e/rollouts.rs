@@ -73,6 +73,7 @@ async fn replicas_go_one_at_a_time_and_the_master_after_one_handover() -> Result
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn several_go_together_only_from_one_zone() -> Result<()> {
     scenario("zones", async |namespace| {
         // Five pods on two nodes, so that some replicas share a zone and some do not.
@@ -112,6 +113,7 @@ async fn a_bad_image_stops_at_one_replica_and_its_correction_gets_through() -> R
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn a_paused_rollout_waits_and_a_restart_needs_no_change_of_spec() -> Result<()> {
     scenario("restart", async |namespace| {
         let cache =

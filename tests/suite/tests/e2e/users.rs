@@ -122,6 +122,7 @@ async fn a_user_that_is_deleted_while_no_operator_runs_is_removed_and_the_files_
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn bad_input_is_named_and_the_last_good_user_stays_on_every_pod() -> Result<()> {
     scenario("bad-users", async |namespace| {
         let cache = selected(namespace, json!({"replicas": 2})).await?;

@@ -36,6 +36,7 @@ async fn await_size(namespace: &Namespace, pods: u32, size: &str) -> Result<()> 
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn a_claim_is_added_and_enlarged_but_never_shrunk() -> Result<()> {
     scenario("claims", async |namespace| {
         let cache = Instance::with_keys(namespace, json!({"replicas": 3})).await?;
@@ -62,6 +63,7 @@ async fn a_claim_is_added_and_enlarged_but_never_shrunk() -> Result<()> {
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn a_lone_pod_gets_its_first_claim_without_losing_a_write() -> Result<()> {
     scenario("first-claim", async |namespace| {
         let cache = Instance::with_keys(namespace, json!({})).await?;
@@ -79,6 +81,7 @@ async fn a_lone_pod_gets_its_first_claim_without_losing_a_write() -> Result<()> 
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn a_change_of_claims_survives_an_operator_that_dies_halfway() -> Result<()> {
     alone("halfway", async |namespace, operator| {
         let cache = Instance::with_keys(

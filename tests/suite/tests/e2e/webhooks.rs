@@ -34,6 +34,7 @@ async fn a_failover_outlasts_a_webhook_on_pods_and_services() -> Result<()> {
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn and_one_of_ten_seconds_on_the_lease_too() -> Result<()> {
     alone("slow-lease", async |namespace, _| {
         let cache = Instance::with_keys(namespace, json!({"replicas": 2})).await?;
