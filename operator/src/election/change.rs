@@ -5,11 +5,8 @@ use dragonfly_api::Record;
 use super::evidence::is_given_up;
 use super::{
     Cause, Eviction, Label, Live, Marks, Member, Plan, Step, Verdict, View, cold_start, handover,
-    incumbent, replication, rollout, saving, scaling, stalls, switchover,
+    incumbent, lineage, replication, rollout, saving, scaling, stalls, switchover,
 };
-
-/// Enough former masters to rank any replica that was never re-pointed.
-const LINEAGE_LENGTH: usize = 4;
 
 pub(super) fn keep_or_hand_over(view: &View, master: Live) -> Plan {
     let View { seen, record, .. } = view;
@@ -46,16 +43,14 @@ pub(super) fn elect(view: &View, winner: Live, cause: Cause, passed_over: Vec<St
     if !winner.server.is_master() {
         return promote(view, winner, cause, passed_over, None);
     }
-    let mut lineage = view.record.lineage.clone();
-    lineage.retain(|replid| *replid != winner.server.replid);
-    lineage.insert(0, winner.server.replid.clone());
-    lineage.truncate(LINEAGE_LENGTH);
+    let (lineage, behind) = lineage::extended(view.record, winner);
     // A promotion ends the epoch that its intent began.
     let epoch = view.record.epoch.saturating_add(i64::from(cause != Cause::Promoted));
     let record = Record {
         epoch,
         master: Some(winner.id.clone()),
         lineage,
+        behind,
         passed_over,
         switchover: switchover::after_election(view, winner, cause),
         cold_start: match cause {

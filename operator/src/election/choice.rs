@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 
 use super::evidence::{self, Finding};
 use super::timers::{POLICY_WAIT, Since};
-use super::{Cause, Live, Member, Report, Storage, View, Wait, cold_start, incumbent, scaling};
+use super::{
+    Cause, Live, Member, Report, Storage, View, Wait, cold_start, incumbent, lineage, scaling,
+};
 
 pub(super) enum Choice<'a> {
     Elect { winner: Live<'a>, cause: Cause, passed_over: Vec<String> },
@@ -104,7 +106,7 @@ impl<'a> Ranking<'a> {
     }
 
     fn generation(&self, live: Live) -> Option<usize> {
-        self.lineage.iter().position(|replid| *replid == live.server.replid)
+        lineage::generation(&self.lineage, &self.view.record.behind, live)
     }
 
     /// Whether this is the last master's data. If so it is right even when it is empty.

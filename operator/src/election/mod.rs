@@ -8,6 +8,7 @@ mod demoted;
 mod evidence;
 mod handover;
 mod incumbent;
+mod lineage;
 mod observed;
 mod plan;
 mod replication;

@@ -5,7 +5,8 @@ use dragonfly_api::Record;
 use super::choice::Ranking;
 use super::timers::{REPLICA_PATIENCE, SPARE_COPY_WAIT, STUCK, Since};
 use super::{
-    Eviction, Label, Live, Marks, Member, Observed, Report, Role, Step, SyncState, View, cold_start,
+    Eviction, Label, Live, Marks, Member, Observed, Report, Role, Step, SyncState, View,
+    cold_start, lineage,
 };
 
 pub(super) fn state(seen: &Observed, master: Live, member: &Member) -> SyncState {
@@ -84,10 +85,13 @@ pub(super) fn updated_record(view: &View, master: Live) -> Record {
         None => true,
     };
     let overruled = seen.is_chosen(&master);
+    let behind: Vec<_> =
+        seen.members.iter().filter(is_behind).map(|member| member.id.uid.clone()).collect();
     Record {
         // The annotation names an epoch, and must not apply a second time.
         epoch: record.epoch.saturating_add(overruled.into()),
-        behind: seen.members.iter().filter(is_behind).map(|member| member.id.uid.clone()).collect(),
+        lineage: lineage::shortened(record.lineage.clone(), &behind),
+        behind,
         passed_over: record
             .passed_over
             .iter()

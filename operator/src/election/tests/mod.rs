@@ -195,6 +195,28 @@ fn a_settled_instance_needs_nothing() {
 }
 
 #[test]
+fn a_copy_from_a_masters_first_time_does_not_pass_for_one_from_its_second() {
+    // Pod 0 handed over to pod 1 and has just taken over again. Pod 2 was cut off all along.
+    let mut case = Case::settled();
+    case.seen.record = Record {
+        epoch: 3,
+        master: Some(id(1)),
+        successor: Some(id(0)),
+        lineage: vec!["b".into(), "a".into()],
+        behind: vec![id(2).uid],
+        ..Record::default()
+    };
+    *case.server(1) = Server { offset: Some(90), ..started("b", 20) };
+    case.pod(2).report = Report::Silent(secs(60));
+    case.commit();
+    assert_eq!(case.seen.record.lineage, ["a", "b", "a"]);
+
+    (case.pod(0).report, case.pod(2).report) =
+        (Report::Down, Report::Answered(replica(0, "a", 50)));
+    assert_eq!(master(&case.plan()), "df-1");
+}
+
+#[test]
 fn a_cold_start_records_before_it_opens_and_routes() {
     let plan = Case::cold([0; 3]).plan();
     assert_eq!(outline(&plan.steps), "Record Open0 Mark0 Route0");
