@@ -62,7 +62,7 @@ advisories:
     cargo-deny --locked check advisories
 
 # Play random faults and planned changes on a new cluster, and check the guarantees
-soak *minutes_and_seed:
+soak *minutes_seed_and_words:
     trap '{{ lab }} down' EXIT; just up; {{ lab }} exec {{ bin }}/soak "$@"
 
 # Build the image, the chart, install.yaml and the plugin into dist/

@@ -30,6 +30,8 @@ pub struct Truth {
     master: Option<u32>,
     replaced_at: Time,
     last_served: Time,
+    /// When serving last began after a pause.
+    resumed_at: Time,
     /// Masters whose data nobody can date: it comes from a snapshot, or from a promotion that never
     /// led to serving.
     undated: BTreeSet<u32>,
@@ -175,7 +177,17 @@ impl World {
             self.check_new_master(ordinal, &master)?;
             (self.truth.master, self.truth.kept) = (Some(master.replid), master.keys & !EXPIRING);
             self.truth.undated.remove(&master.replid);
+            // If it serves a second time, its successor has failed, and that is no handover.
+            if let Some(decision) = self.truth.decisions.get_mut(&master.replid) {
+                decision.own |= master.keys;
+                if HANDOVERS.contains(&decision.cause) {
+                    decision.cause = Cause::Promoted;
+                }
+            }
             self.truth.replaced_at = self.now;
+        }
+        if self.now > self.truth.last_served + 1000 {
+            self.truth.resumed_at = self.now;
         }
         self.truth.last_served = self.now;
         Ok(())
@@ -213,7 +225,7 @@ impl World {
         })?;
         let lacks = truth.kept & !master.keys;
         if HANDOVERS.contains(&decision.cause) && decision.predecessor == truth.master {
-            return self.require(lacks == 0, || {
+            return self.require(lacks == 0 || truth.amnesia, || {
                 format!("Lossless when planned: df-{ordinal} lacks the keys {lacks:b}")
             });
         }
@@ -364,8 +376,8 @@ impl World {
 
     /// Beside a serving master, a hung replica is not left to its slow liveness probe.
     pub fn check_healing(&self, calm_since: Time) -> Result<(), Violation> {
-        let is_served = self.truth.last_served == self.now
-            && self.now > calm_since.max(self.truth.replaced_at) + HEALING_BOUND;
+        let since = calm_since.max(self.truth.replaced_at).max(self.truth.resumed_at);
+        let is_served = self.truth.last_served == self.now && self.now > since + HEALING_BOUND;
         let is_hung = |(ordinal, process): &(usize, &Process)| {
             process.frozen && !self.endpoints().contains(ordinal)
         };

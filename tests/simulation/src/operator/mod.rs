@@ -4,6 +4,7 @@
 mod effects;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use dragonfly_api::PodId;
@@ -206,6 +207,8 @@ impl World {
     }
 
     fn decide(&mut self, index: usize, view: &Api) -> (Plan, BTreeMap<String, u32>) {
+        // Parsing the default timeouts anew took a fifth of the time.
+        static BLANK: LazyLock<Observed> = LazyLock::new(Observed::default);
         let (mut members, mut sessions) = (Vec::new(), BTreeMap::new());
         for (ordinal, object) in
             (0..).zip(&view.pods).filter_map(|(ordinal, object)| Some((ordinal, object.as_ref()?)))
@@ -258,7 +261,7 @@ impl World {
                 }
                 _ => SaveBeforeStop::Due,
             },
-            ..Observed::default()
+            ..BLANK.clone()
         };
         let timers = &mut self.operators[index].timers;
         timers.advance(Duration::from_millis(self.now), &seen);

@@ -1,7 +1,8 @@
 //! Random faults and planned changes on the cluster, under a write load, with the guarantees checked
 //! throughout.
 //!
-//! `soak [MINUTES [SEED]]`. The seed gives the order of the events, but not their timing.
+//! `soak [MINUTES [SEED [WORD...]]]`. The seed gives the order of the events, but not their timing.
+//! Words choose the events whose names hold one.
 
 mod events;
 mod ledger;
@@ -46,17 +47,23 @@ async fn stage() -> Result<Stage> {
     Ok(Stage { cache, operator: Operator::installed().await?, password: 0 })
 }
 
-async fn play(mut stage: Stage, length: Duration, seed: u64, proof: &AtomicU64) -> Result<()> {
+async fn play(
+    mut stage: Stage,
+    events: &[Event],
+    length: Duration,
+    seed: u64,
+    proof: &AtomicU64,
+) -> Result<()> {
     let (began, mut random) = (Instant::now(), fastrand::Rng::with_seed(seed));
     let (mut ledger, mut rows, mut deck) =
         (Ledger::default(), BTreeMap::<_, Row>::new(), Vec::new());
     while began.elapsed() < length {
         // Like cards, so that even a short run has every kind.
         if deck.is_empty() {
-            deck.extend(EVENTS);
+            deck.extend_from_slice(events);
             random.shuffle(&mut deck);
         }
-        let event = deck.pop().context("there are no events")?;
+        let event = deck.pop().context("no event has such a name")?;
         // After an outage its watches wait up to half a minute, which would add to the next pause.
         let proxy_was_late = await_current_proxy(&stage.cache.namespace).await?;
         println!(
@@ -130,14 +137,19 @@ async fn check_quiet(cache: &Instance) -> Result<()> {
 async fn main() -> Result<()> {
     let mut numbers = std::env::args()
         .skip(1)
-        .map(|word| word.parse::<u64>().context("usage: soak [MINUTES [SEED]]"));
+        .map(|word| word.parse::<u64>().context("usage: soak [MINUTES [SEED [WORD...]]]"));
     let minutes = numbers.next().unwrap_or(Ok(30))?;
     let seed = numbers.next().unwrap_or(Ok(fastrand::u64(..1_000_000)))?;
+    let words: Vec<_> = std::env::args().skip(3).collect();
+    let mut events = EVENTS.to_vec();
+    events.retain(|event| {
+        words.is_empty() || words.iter().any(|word| format!("{event:?}").contains(word))
+    });
     println!("The server is {}, and the seed {seed}.", server_in_use()?);
     let (stage, proof) = (stage().await?, AtomicU64::new(0));
     let cache = stage.cache.clone();
     let outcome = tokio::select! {
-        outcome = play(stage, Duration::from_secs(60 * minutes), seed, &proof) => outcome,
+        outcome = play(stage, &events, Duration::from_secs(60 * minutes), seed, &proof) => outcome,
         broken = sentries::one_endpoint(&cache) => broken.context("One writer is broken"),
         broken = sentries::never_emptier(&cache, &proof) => broken.context("Never emptier is broken"),
     };
