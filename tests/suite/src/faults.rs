@@ -11,14 +11,13 @@ use crate::cluster::{Namespace, OPERATOR_NAMESPACE, OWN_ADDRESS, lab, run};
 use crate::eventually;
 use crate::instance::Instance;
 
-/// Blocks a pod's admin port for all but the instance's pods and the tests, in the pod's own
-/// network namespace.
+/// Rules in a pod's own network namespace.
 pub struct Firewall {
     process: String,
 }
 
 impl Firewall {
-    /// `action` is `REJECT` or `DROP`.
+    /// Blocks the admin port for all but the instance's pods and the tests. `action` is `REJECT` or `DROP`.
     pub async fn raise(instance: &Instance, pod: &str, action: &str) -> Result<Self> {
         let firewall = Self { process: instance.namespace.process(pod, "pause").await? };
         let mut friends = vec![OWN_ADDRESS.to_owned(), "127.0.0.1".into()];
@@ -30,8 +29,15 @@ impl Firewall {
         Ok(firewall)
     }
 
+    /// Keeps the pod from opening a link to a master, so that a `REPLICAOF` waits.
+    pub async fn hold_links(instance: &Instance, pod: &str) -> Result<Self> {
+        let firewall = Self { process: instance.namespace.process(pod, "pause").await? };
+        firewall.iptables("-A OUTPUT ! -o lo -p tcp --syn --dport 9999 -j DROP").await?;
+        Ok(firewall)
+    }
+
     pub async fn lower(self) -> Result<()> {
-        self.iptables("-F INPUT").await
+        self.iptables("-F").await
     }
 
     async fn iptables(&self, line: &str) -> Result<()> {

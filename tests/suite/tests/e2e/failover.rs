@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use dragonfly_suite::cluster::{Namespace, SMALL_SERVER, lab, lab_state};
+use dragonfly_suite::faults::Firewall;
 use dragonfly_suite::instance::{Instance, signal};
 use dragonfly_suite::load::{Load, PATIENT, Target};
 use dragonfly_suite::server::Connection;
@@ -290,12 +291,18 @@ async fn an_instance_that_is_minutes_old_loses_no_pod_to_a_switchover_or_a_crash
         let before = cache.uids().await?;
         tokio::time::sleep(Duration::from_secs(125)).await;
         cache.check_unharmed(&before).await?;
-        // A REPLICAOF shows in a report only while it runs, so there are several.
-        for round in 0..3 {
-            let old = cache.whole().await?;
-            cache.request("switchover", &format!("best@{round}")).await?;
-            cache.await_successor(&old).await?;
-        }
+        // A REPLICAOF shows in a report only while it runs, so this one is made to last.
+        let old = cache.whole().await?;
+        let firewall = Firewall::hold_links(&cache, &old).await?;
+        cache.request("switchover", "best@1").await?;
+        cache.await_successor(&old).await?;
+        throughout(Duration::from_secs(5), async || {
+            ensure!(cache.uids().await? == before, "a pod was replaced");
+            Ok(())
+        })
+        .await?;
+        firewall.lower().await?;
+        cache.whole().await?;
         cache.survive_a_crash(0..100).await?;
         assert_eq!((cache.uids().await?, cache.events("PodDeleted").await?), (before, Vec::new()));
         Ok(())
