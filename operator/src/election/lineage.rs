@@ -15,14 +15,14 @@ pub(super) fn extended(record: &Record, winner: Live) -> (Vec<String>, Vec<Strin
     let (mut lineage, mut behind) = (record.lineage.clone(), record.behind.clone());
     lineage.insert(0, winner.server.replid.clone());
     lineage.dedup();
-    let was_master = lineage[1..].contains(&winner.server.replid);
+    let was_master = lineage.iter().skip(1).any(|replid| *replid == winner.server.replid);
     behind.retain(|uid| was_master && *uid != winner.id.uid);
     (shortened(lineage, &behind), behind)
 }
 
 pub(super) fn shortened(lineage: Vec<String>, behind: &[String]) -> Vec<String> {
     let is_needed = |(place, replid): &(usize, &String)| {
-        !behind.is_empty() || !lineage[..*place].contains(replid)
+        !behind.is_empty() || !lineage.iter().take(*place).any(|later| later == *replid)
     };
     let needed = lineage.iter().enumerate().filter(is_needed);
     needed.map(|(_, replid)| replid.clone()).take(LENGTH).collect()
