@@ -105,8 +105,10 @@ fn serve(view: &View, master: Live, record: Record, cause: Option<Cause>) -> Pla
     let seen = view.seen;
     let mut steps = Vec::new();
     // The record is about to forget the old master, so this is the last chance to end it.
-    let unreached =
-        || seen.members.iter().filter(|member| member.is_unreachable() && !member.terminating);
+    let may_take_writes = |member: &&Member| {
+        member.is_unreachable() && !view.timers.has_restarted_shut(view.record, member)
+    };
+    let unreached = || seen.members.iter().filter(may_take_writes).filter(|pod| !pod.terminating);
     let is_unfenced = cause == Some(Cause::Promoted) && !view.record.handover;
     let replaced = unreached().find(|member| member.is(&view.record.master) && is_unfenced);
     let evict = |member: &Member| Step::Evict(member.id.clone(), Eviction::Deposed);

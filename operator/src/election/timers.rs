@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use dragonfly_api::Failover;
+use dragonfly_api::{Failover, Record};
 
 use super::demoted::Demoted;
 use super::{Live, Member, Observed, Report, Step, SyncState, View, choice, replication};
@@ -68,6 +68,8 @@ pub(super) enum Since {
     /// Some pod could be elected, and the recorded master, which has this id, does not run. The id
     /// starts the wait anew after a master that reigned too briefly to be observed.
     Electable(Option<String>),
+    /// The recorded master's process, which has this id, was seen to have ended.
+    Ended(String),
     Terminating(String),
     OpenButUnready(String),
     Ailing(String),
@@ -117,6 +119,7 @@ impl Timers {
         {
             holding.push(Since::Electable(record.lineage.first().cloned()));
         }
+        holding.extend(self.ended(seen));
         let request = seen.pending_switchover().filter(|_| !seen.paused);
         holding.extend(request.map(|request| Since::Switchover(request.into())));
         let unwell = seen.members.iter().filter(|member| is_unwell(seen, master, member));
@@ -167,6 +170,24 @@ impl Timers {
         if let Step::Disconnect(pod) = step {
             self.demoted.disconnected(&pod.uid);
         }
+    }
+
+    fn ended(&self, seen: &Observed) -> Option<Since> {
+        let record = seen.latest_record();
+        let (pod, replid) = (seen.member(record.master.as_ref()?)?, record.lineage.first()?);
+        let ended = Since::Ended(replid.clone());
+        let holds = match &pod.report {
+            Report::Down => true,
+            Report::Answered(server) => server.replid != *replid && !server.open,
+            _ => self.started.contains_key(&ended),
+        };
+        holds.then_some(ended)
+    }
+
+    /// Whether the pod is the recorded master's, and can only be running a process that is shut.
+    pub(super) fn has_restarted_shut(&self, record: &Record, pod: &Member) -> bool {
+        let has_ended = |replid: &String| self.started.contains_key(&Since::Ended(replid.clone()));
+        pod.has_door && pod.is(&record.master) && record.lineage.first().is_some_and(has_ended)
     }
 
     fn silence(&self, seen: &Observed, member: &Member) -> Vec<Since> {

@@ -83,6 +83,19 @@ fn a_fenced_master_that_is_late_to_answer_is_not_deleted() {
 }
 
 #[test]
+fn a_crashed_master_that_restarts_shut_is_not_deleted() {
+    for has_door in [true, false] {
+        let mut case = Case::watched();
+        (case.pod(0).report, case.pod(0).has_door) = (Report::Down, has_door);
+        case.commit();
+        *case.server(1) = Server { open: true, ..started("b", 10) };
+        case.pod(0).report = Report::Blocked(Duration::ZERO);
+        let plan = case.plan();
+        assert_eq!(outline(&[plan.steps, plan.repairs].concat()).contains("Evict"), !has_door);
+    }
+}
+
+#[test]
 fn a_replica_that_only_the_operator_cannot_reach_is_left_as_it_is() {
     for report in [Report::Blocked, Report::Silent] {
         let mut case = Case::watched();

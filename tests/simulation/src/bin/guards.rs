@@ -38,7 +38,7 @@ const GUARDS: &[(&str, &str, &str, &str)] = &[
     ("the Service keeps a copy of the record", OBSERVED, "age(copy) > age(latest)", "false && age(copy) > age(latest)"),
     ("rivals are fenced", CHANGE, "live.server.takes_clients()", "false && live.server.open"),
     ("a handover catches up", CHANGE, "if let Some(master) = from {", "if let Some(master) = from.filter(|_| false) {"),
-    ("an unreachable old master is evicted", CHANGE, "member.is_unreachable() && !member.terminating", "member.is_unreachable() && false"),
+    ("an unreachable old master is evicted", CHANGE, "member.is_unreachable() && !view.timers", "false && !view.timers"),
     ("the self-fence is armed", CHANGE, "if seen.self_fence", "if false"),
     ("a spare copy is kept aside", REPLICATION, "!has_synced &&", "false && !has_synced &&"),
     ("a stuck replica is restarted", REPLICATION, "if is_stuck(view, master, member)", "if false"),
