@@ -10,7 +10,11 @@ save_id() { header "$1" 128 | sed -n 's/.*0b736e617073686f742d6964\(.\{66\}\).*/
 is_damaged() {
   case $1 in *-summary.dfs) ;; *) return 1 ;; esac
   # One byte after "shard-count". Servers before v1.32.0 do not write it, so there only a gap shows.
-  shards=$(header "$1" 4194304 | sed -n 's/.*0b73686172642d636f756e74c[01]\(..\).*/\1/p')
+  # Stored scripts may push it far back, where sed's backtracking would take minutes.
+  for length in 4096 4194304; do
+    shards=$(header "$1" "$length" | grep -o '0b73686172642d636f756e74c[01]..' | head -n 1 | cut -c 27-)
+    [ -z "$shards" ] || break
+  done
   id=$(save_id "$1") found=0
   while part=${1%summary.dfs}$(printf %04d "$found").dfs && [ -e "$part" ] && [ "$(save_id "$part")" = "$id" ]; do
     found=$((found + 1))
