@@ -64,7 +64,7 @@ async fn play(
             random.shuffle(&mut deck);
         }
         let event = deck.pop().context("no event has such a name")?;
-        // After an outage its watches wait up to half a minute, which would add to the next pause.
+        // After an outage its watches wait up to a minute, which would add to the next pause.
         let proxy_was_late = await_current_proxy(&stage.cache.namespace).await?;
         println!(
             "{:>5}s {event:?}, after {proxy_was_late:.1?} for kube-proxy",
