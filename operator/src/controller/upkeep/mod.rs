@@ -286,6 +286,12 @@ impl<'a> Upkeep<'a> {
         problems: &mut Vec<Problem>,
         lacks: &mut Vec<&'static str>,
     ) -> Result<(), Failure> {
+        let found = self.find(Kind::StatefulSet, self.owner.name, "metadata.name").await?;
+        // Without it only the pods tell the image, the size and the admin passwords in use, and
+        // those that still name the deleted one are not counted yet.
+        if found.is_none() && snapshot.incomplete {
+            return Err(Failure::Remaking);
+        }
         let admin_key = self.keep_admin_secret(snapshot, blueprint).await?;
         let namespaces = Api::<Namespace>::all(self.context.client.clone());
         let namespace = match within(&PATIENT, namespaces.get_metadata(&self.key.namespace)).await {
@@ -296,7 +302,6 @@ impl<'a> Upkeep<'a> {
             }
             Err(error) => return Err(error.into()),
         };
-        let found = self.find(Kind::StatefulSet, self.owner.name, "metadata.name").await?;
         let default_image = &image::default(blueprint, snapshot, found.as_ref());
         let is_image_given = image::is_given(blueprint);
         let blueprint =

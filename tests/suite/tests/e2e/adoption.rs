@@ -33,6 +33,20 @@ async fn check_undisturbed_then_restart(
     cache.check_lossless(load).await.map(drop)
 }
 
+/// For a moment the pods still name the deleted StatefulSet, as they do in a watch that lags.
+async fn lose_stateful_set(cache: &Instance) -> Result<()> {
+    let (namespace, pods) = (&cache.namespace, cache.uids().await?);
+    let uid = &namespace.get("Service", "cache").await?["metadata"]["uid"];
+    // With a second owner, the garbage collector spares them.
+    let owner = json!({"apiVersion": "v1", "kind": "Service", "name": "cache", "uid": uid});
+    let patch = json!({"metadata": {"ownerReferences": [owner]}});
+    namespace.kubectl(&format!("patch pod cache-0 cache-1 --patch {patch}")).await?;
+    namespace.kubectl("delete statefulset cache").await?;
+    namespace.await_value("StatefulSet", "cache", "/status/readyReplicas", json!(2)).await?;
+    assert_eq!(cache.uids().await?, pods);
+    Ok(())
+}
+
 #[tokio::test]
 async fn running_instances_are_adopted_with_no_failed_write_and_their_backups_restore() -> Result<()>
 {
@@ -71,6 +85,7 @@ async fn running_instances_are_adopted_with_no_failed_write_and_their_backups_re
         restored.await_keys(0..100).await?;
         assert_eq!(target.list("PersistentVolumeClaim", "").await?.len(), 2);
 
+        lose_stateful_set(&restored).await?;
         for adopted in [namespace, &target] {
             let template =
                 adopted.get("StatefulSet", "cache").await?["spec"]["template"].to_string();
