@@ -18,7 +18,7 @@ async fn a_settled_instance_causes_no_write_even_when_admission_changes_its_obje
     scenario("quiet", async |namespace| {
         namespace.apply(include_str!("mutating-policy.yaml").replace("NAMESPACE", &namespace.name)).await?;
         eventually("the policy is in force", async || {
-            ensure!(namespace.kubectl("create configmap trial --dry-run=server -o yaml").await?.contains("stamp"));
+            ensure!(namespace.kubectl("create configmap trial --dry-run=server -o yaml").await?.contains("theirs"));
             Ok(())
         })
         .await?;
