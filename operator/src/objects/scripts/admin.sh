@@ -22,7 +22,9 @@ is_locked_out() {
 }
 # ask COMMANDS [SECONDS [HOST]]
 ask() {
-  reply=$(printf '%s\r\nQUIT\r\n' "$1" | talk "${2:-2}" "${3:-localhost}")
+  # From v1.31 to v1.36, QUIT drops the replies that are still buffered. A long one flushes them.
+  reply=$(printf '%s\r\nECHO %04096d\r\nQUIT\r\n' "$1" 0 | talk "${2:-2}" "${3:-localhost}")
+  reply=${reply%\$4096??0000*}
   [ -z "${ADMIN_PORT_NEEDS:-}" ] || reply=${reply#+OK??}
   printf '%s\n' "$reply"
 }

@@ -3,7 +3,7 @@
 # A loading server ignores QUIT, so each try is short. DBSIZE needs every thread.
 tries=50
 while [ "$tries" -gt 0 ]; do
-  reply=$(printf 'CONFIG GET maxclients\r\nDBSIZE\r\nPING\r\nQUIT\r\n' | talk 1 localhost)
+  reply=$(ask "$(printf 'CONFIG GET maxclients\r\nDBSIZE\r\nPING')" 1)
   case $reply in
     *maxclients??\$1??0*) ;;
     *maxclients*+PONG*) exit 0 ;;
