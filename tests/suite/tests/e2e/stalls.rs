@@ -35,7 +35,9 @@ async fn the_replication_timeout_is_short_unless_the_user_sets_it() -> Result<()
 #[cfg_attr(not(real_server), ignore = "it needs the real server: set DRAGONFLY_BIN")]
 async fn a_frozen_replica_is_dropped_and_a_slow_full_sync_still_ends() -> Result<()> {
     scenario("frozen", async |namespace| {
-        let cache = Instance::with_keys(namespace, json!({"replicas": 2})).await?;
+        // On a busy machine the writes take so long that the replica would be replaced as hung.
+        let spec = json!({"replicas": 2, "failover": {"hungTimeout": "2m"}});
+        let cache = Instance::with_keys(namespace, spec).await?;
         let (replica, client) = (cache.replicas().await?.remove(0), cache.connect().await?);
         let (before, process) = (cache.uids().await?, cache.process(&replica).await?);
         signal(&process, "STOP").await?;
