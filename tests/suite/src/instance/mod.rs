@@ -1,18 +1,19 @@
 //! One Dragonfly, seen from outside.
 
+mod checks;
+mod processes;
+
 use std::collections::BTreeMap;
-use std::ops::Range;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use dragonfly_api::DragonflyStatus;
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
-use crate::cluster::{Namespace, items, run, text};
+use crate::cluster::{Namespace, items, text};
 use crate::eventually;
-use crate::load::{Load, PATIENT, Tally, Target};
 use crate::server::Connection;
+pub use processes::signal;
 
 #[derive(Clone)]
 pub struct Instance {
@@ -290,163 +291,4 @@ impl Instance {
         })
         .await
     }
-
-    /// Waits until the status says Ready, and the servers, labels and endpoints bear it out. Gives
-    /// the master.
-    pub async fn whole(&self) -> Result<String> {
-        eventually(&format!("{} is whole", self.name), async || {
-            let status = self.status().await?;
-            let ready = status.condition("Ready").context("there are no conditions")?;
-            ensure!(
-                ready.status == "True" && status.phase.as_deref() == Some("Ready"),
-                "{}: {}",
-                ready.reason,
-                ready.message
-            );
-            let master = status.master.context("there is no master")?;
-            let replid =
-                self.admin(&master).await?.info("replication").await?.remove("master_replid");
-            let pods = self.pods().await?;
-            ensure!(pods.len() == status.pods.len(), "the status lists other pods");
-            for pod in pods {
-                let name = text(&pod["metadata"]["name"]);
-                let (label, role) =
-                    if name == master { ("master", "master") } else { ("replica", "slave") };
-                ensure!(
-                    pod["metadata"]["labels"]["role"] == label
-                        && pod["metadata"]["deletionTimestamp"].is_null(),
-                    "{name} is not labelled {label}"
-                );
-                let admin = self.admin(&name).await?;
-                let info = admin.info("replication").await?;
-                ensure!(
-                    info["role"] == role && info.get("master_replid") == replid.as_ref(),
-                    "{name} is not a {label}"
-                );
-                ensure!(name == master || info["master_link_status"] == "up", "{name} has no link");
-                ensure!(admin.setting("maxclients").await? != "0", "{name} is shut");
-            }
-            ensure!(
-                self.endpoints().await? == [master.clone()],
-                "the Service does not lead to {master} alone"
-            );
-            self.check_routed_to(&master).await.map(|()| master)
-        })
-        .await
-    }
-
-    /// The lab keeps kube-proxy busy, so the tests' own may still lead elsewhere.
-    async fn check_routed_to(&self, pod: &str) -> Result<()> {
-        let (service, ip) = (self.service_name().await?, self.ip(pod).await?);
-        let (program, ip) = if ip.contains(':') {
-            ("ip6tables-save", format!("[{ip}]"))
-        } else {
-            ("iptables-save", ip)
-        };
-        let rule = format!("{}/{service}:redis -> {ip}:6379", self.namespace.name);
-        ensure!(run(program, &["-t", "nat"], "").await?.contains(&rule), "kube-proxy is behind");
-        Ok(())
-    }
-
-    /// For what can outlast the deadline of a test.
-    pub async fn whole_within(&self, deadline: Duration) -> Result<String> {
-        let began = Instant::now();
-        loop {
-            match self.whole().await {
-                Err(_) if began.elapsed() < deadline => {}
-                outcome => return outcome,
-            }
-        }
-    }
-
-    /// Writes numbered keys through the Service, and waits until every pod has them.
-    pub async fn write_everywhere(&self, numbers: Range<u64>) -> Result<()> {
-        eventually("the Service takes writes", async || {
-            self.connect().await?.write_keys(numbers.clone()).await
-        })
-        .await?;
-        self.await_keys(numbers).await
-    }
-
-    /// Starts writing through the Service.
-    pub async fn load(&self) -> Result<Load> {
-        Load::start(Target::Address(self.cluster_ip().await?), PATIENT).await
-    }
-
-    /// Waits until it is whole, and every pod has every write that was acknowledged.
-    pub async fn check_lossless(&self, load: Load) -> Result<Tally> {
-        self.whole().await?;
-        let tally = load.finish().await?;
-        self.await_keys(tally.acknowledged.iter().copied()).await.map(|()| tally)
-    }
-
-    /// Waits until none of the pods in `before` is left and it is whole, and gives the master.
-    pub async fn await_replaced(&self, before: &BTreeMap<String, String>) -> Result<String> {
-        for (name, uid) in before {
-            eventually(&format!("{name} is replaced"), async || {
-                ensure!(
-                    self.uids().await?.get(name) != Some(uid),
-                    "{:?}",
-                    self.status().await?.condition("UpToDate")
-                );
-                Ok(())
-            })
-            .await?;
-        }
-        self.await_reason("UpToDate", "PodsCurrent").await?;
-        self.whole().await
-    }
-
-    pub async fn await_keys(&self, numbers: impl Iterator<Item = u64> + Clone) -> Result<()> {
-        self.on_every_pod("the keys are there", async |pod| {
-            self.admin(pod).await?.check_keys(numbers.clone()).await
-        })
-        .await
-    }
-
-    /// Fails if the master has changed or any pod was replaced since `before`.
-    pub async fn check_unharmed(&self, before: &BTreeMap<String, String>) -> Result<()> {
-        ensure!(self.uids().await? == *before, "a pod was replaced");
-        let changes = self.status().await?.master_changes;
-        ensure!(changes.len() <= 1, "the master has changed: {changes:?}");
-        Ok(())
-    }
-
-    pub async fn process(&self, pod: &str) -> Result<String> {
-        self.namespace.process(pod, "dragonfly").await
-    }
-
-    pub async fn signal(&self, pod: &str, name: &str) -> Result<()> {
-        signal(&self.process(pod).await?, name).await
-    }
-
-    /// Waits until another pod than `old` is the master, and gives it.
-    pub async fn await_successor(&self, old: &str) -> Result<String> {
-        eventually(&format!("{old} is replaced"), async || {
-            let master = self.master().await?;
-            ensure!(
-                master != old && self.endpoints().await? == [master.clone()],
-                "{master} is the master"
-            );
-            Ok(master)
-        })
-        .await
-    }
-
-    /// Kills the master's process, and checks that a replica takes over with these keys.
-    pub async fn survive_a_crash(&self, numbers: Range<u64>) -> Result<()> {
-        let old = self.whole().await?;
-        self.signal(&old, "KILL").await?;
-        let new = self.await_successor(&old).await?;
-        eventually("the successor answers", async || self.admin(&new).await)
-            .await?
-            .check_keys(numbers.clone())
-            .await?;
-        ensure!(self.whole().await? == new, "the master changed again");
-        self.await_keys(numbers).await
-    }
-}
-
-pub async fn signal(pid: &str, name: &str) -> Result<()> {
-    run("sh", &["-c", r#"kill -s "$0" -- "$1""#, name, pid], "").await.map(drop)
 }
