@@ -290,6 +290,11 @@ impl Session {
         timeout(CATCH_UP_DEADLINE, wait).await.map_err(|_| Error::Lagging)?
     }
 
+    /// Fails unless the process that this connection was opened to still answers.
+    pub async fn ping(&self) -> Result<(), Error> {
+        self.run(&["PING"]).await
+    }
+
     pub async fn promote(&self) -> Result<(), Error> {
         self.run(&["REPLICAOF", "NO", "ONE"]).await?;
         self.set_login(&Login::default()).await

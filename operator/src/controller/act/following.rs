@@ -44,6 +44,7 @@ impl Actor<'_> {
             .and_then(|master| self.peers.get(&master.uid))
             .map(|master| master.endpoint.password());
         let following = Following {
+            master: master.map(|pod| self.session(pod)).transpose()?,
             password: own
                 .transpose()
                 .map_err(|error| Error::Server(name.clone(), error))?
@@ -82,6 +83,8 @@ struct Following {
     context: Arc<Context>,
     key: Key,
     source: ReplicaOf,
+    /// To an own master, as the pass saw it.
+    master: Option<Session>,
     /// That of an own master's admin port.
     password: Option<String>,
     keeps_snapshots: bool,
@@ -89,7 +92,7 @@ struct Following {
 
 impl Following {
     async fn run(self, pod: &str, session: Session) -> Result<(), Error> {
-        let Self { context, key, source, password, keeps_snapshots } = self;
+        let Self { context, key, source, master, password, keeps_snapshots } = self;
         let password = match &source.password_from_secret {
             Some(selector) => lookup::secret(&context, &key, &selector.name)
                 .await?
@@ -104,6 +107,10 @@ impl Following {
         let mut outcome = Ok(());
         for login in login.spellings() {
             session.prepare_to_follow(&login, keeps_snapshots).await.map_err(failed)?;
+            // One that has restarted has the same address, and would hand on its emptiness.
+            if let Some(master) = &master {
+                master.ping().await.map_err(|error| Error::Server(source.host.clone(), error))?;
+            }
             context.leadership.is_held().then_some(()).ok_or(Error::NotLeading)?;
             outcome = session.follow(&source.host, source.port).await;
             if !outcome.as_ref().is_err_and(server::Error::is_answer) {

@@ -22,7 +22,7 @@ use super::notice::Notice;
 use super::peers::Peers;
 use super::snapshot::Snapshot;
 use super::{Context, Key, Stored, history, pods};
-use crate::election::{Cause, Marks, Member, Observed, Plan, Step};
+use crate::election::{Cause, Marks, Member, Observed, Plan, Step, Verdict};
 use crate::objects::pod::SNAPSHOT_VOLUME;
 use crate::objects::{Kind, merge};
 use crate::request::{self, BRISK, Lane, write};
@@ -85,6 +85,17 @@ impl Actor<'_> {
 
     /// For after the steps. It may be dropped at any point.
     pub(super) async fn repair(&mut self, plan: &Plan) -> Result<(), Error> {
+        // A webhook may have held the steps for longer than the master lived, and the repairs
+        // would then remove the copies that are left.
+        if let Verdict::Master { pod, .. } = &plan.verdict
+            && !plan.steps.is_empty()
+            && !plan.repairs.is_empty()
+        {
+            self.session(pod)?
+                .ping()
+                .await
+                .map_err(|error| Error::Server(pod.name.clone(), error))?;
+        }
         let outcomes = join_all(plan.repairs.iter().map(|step| self.take(step))).await;
         for step in &plan.repairs {
             match step {
