@@ -61,6 +61,11 @@ fn elect<'a>(view: &View<'a>, ranking: &Ranking, winner: Live<'a>, cause: Cause)
     if is_snapshot || (winner.server.keys == 0 && !ranking.is_current(winner)) {
         passed_over.extend(absent(view, winner, |storage| storage == Storage::Own));
     }
+    // A pod that was scaled away may have saved what the master never did.
+    if winner.server.keys == 0 && !ranking.is_current(winner) && view.record.master.is_some() {
+        let left_behind = view.seen.claims.range(scaling::span(view)..);
+        passed_over.extend(left_behind.map(|(ordinal, _)| view.seen.pod_name(*ordinal)));
+    }
     // Nothing tells whether a copy that fell behind is older than the last master's snapshot.
     let has_claim = |name: &String| {
         view.seen.claims.keys().any(|ordinal| view.seen.pod_name(*ordinal) == *name)
@@ -111,7 +116,7 @@ impl<'a> Ranking<'a> {
 
     /// Whether this is the last master's data. If so it is right even when it is empty.
     fn is_current(&self, live: Live) -> bool {
-        self.generation(live) == Some(0)
+        self.generation(live) == Some(0) && !incumbent::may_lack_all_data(self.view, live)
     }
 
     pub(super) fn key(&self, live: Live) -> impl Ord + use<> {
@@ -221,15 +226,14 @@ fn hidden(view: &View) -> Option<Wait> {
     };
     let pods: Vec<_> =
         view.seen.members.iter().filter(is_hidden).map(|pod| pod.id.name.clone()).collect();
-    let vacancy = Since::Electable(view.record.lineage.first().cloned());
-    (!pods.is_empty() && !view.timers.lasted(vacancy, POLICY_WAIT)).then_some(Wait::Absent(pods))
+    let is_over = view.timers.lasted(Since::electable(view), POLICY_WAIT);
+    (!pods.is_empty() && !is_over).then_some(Wait::Absent(pods))
 }
 
 /// For as long as pods that may beat `best` are given to turn up.
 fn awaited(view: &View, best: Live, is_replicated: bool) -> Option<Wait> {
     let absent = absent(view, best, |storage| storage != Storage::None && !is_replicated);
-    let vacancy = Since::Electable(view.record.lineage.first().cloned());
-    let is_over = view.timers.lasted(vacancy, view.seen.timeouts.cold_start);
+    let is_over = view.timers.lasted(Since::electable(view), view.seen.timeouts.cold_start);
     (!absent.is_empty() && !is_over).then_some(Wait::Absent(absent))
 }
 
@@ -269,6 +273,9 @@ fn cause(view: &View, ranking: &Ranking, winner: Live) -> Cause {
         // A restore may bring no record, but it brings the pods' labels.
         let had_master = old.is_some() || view.seen.members.iter().any(Member::is_labelled_master);
         return match ranking.generation(winner) {
+            Some(0) if view.record.successor.is_some() && incumbent::is_recorded(view, winner) => {
+                Cause::CalledOff
+            }
             Some(0) => Cause::Rediscovered,
             None if serving && old.is_none() => Cause::Rediscovered,
             None if keys == 0 && had_master => Cause::DataLost,

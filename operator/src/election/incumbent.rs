@@ -24,7 +24,23 @@ pub(super) fn find<'a>(view: &View<'a>) -> Option<Live<'a>> {
                     && (live.has_door || is_recorded(view, *live))
             })
         })
-        .or_else(|| masters().find(|live| is_recorded(view, *live)))
+        .or_else(|| {
+            masters().find(|live| is_recorded(view, *live) && !may_lack_all_data(view, *live))
+        })
+}
+
+/// Whether the Service has been pinned to the successor, which may then have taken writes.
+pub(super) fn successor_was_routed(view: &View) -> bool {
+    let View { seen, record, .. } = view;
+    let Some(successor) = &record.successor else { return false };
+    let is_replica =
+        seen.member(successor).and_then(Member::server).is_some_and(|server| !server.is_master());
+    !is_replica && seen.routes.iter().any(|route| route.pin.as_ref() == Some(&successor.name))
+}
+
+/// An empty copy proves nothing once a successor has served: its snapshot may hold all the data.
+pub(super) fn may_lack_all_data(view: &View, live: Live) -> bool {
+    live.server.keys == 0 && !live.is(&view.record.successor) && successor_was_routed(view)
 }
 
 /// A successor that was routed to may have taken writes, so its change cannot just be called off.

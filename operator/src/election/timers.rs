@@ -6,7 +6,9 @@ use std::time::Duration;
 use dragonfly_api::{Failover, Record};
 
 use super::demoted::Demoted;
-use super::{Live, Member, Observed, Report, Step, SyncState, View, choice, replication};
+use super::{
+    Live, Member, Observed, Report, Step, SyncState, View, choice, incumbent, replication,
+};
 
 /// How long a master may fail before it is replaced. A dead process is replaced at once.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,9 +67,9 @@ const SYNC_BEGUN: Duration = Duration::from_secs(3);
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Since {
     Epoch(i64),
-    /// Some pod could be elected, and the recorded master, which has this id, does not run. The id
-    /// starts the wait anew after a master that reigned too briefly to be observed.
-    Electable(Option<String>),
+    /// Some pod could be elected, and no master runs. The recorded master's id, and the epoch of a
+    /// routed successor, start the wait anew after a master that served too briefly to be observed.
+    Electable(Option<String>, Option<i64>),
     /// The recorded master's process, which has this id, was seen to have ended.
     Ended(String),
     Terminating(String),
@@ -87,6 +89,13 @@ pub(super) enum Since {
     Filling(String),
     /// While it was filling, its full sync broke off.
     SyncRestarted(String),
+}
+
+impl Since {
+    pub(super) fn electable(view: &View) -> Self {
+        let routed = incumbent::successor_was_routed(view).then_some(view.record.epoch);
+        Self::Electable(view.record.lineage.first().cloned(), routed)
+    }
 }
 
 /// The operator's only memory between passes. Losing it lengthens a wait, and does no other harm.
@@ -112,12 +121,13 @@ impl Timers {
         let mut holding = vec![Since::Epoch(record.epoch)];
         // A restore may outlast the timeout, and its pod still has to start afterwards.
         let restoring = seen.members.iter().any(|member| member.restoring && !member.terminating);
-        if master.is_none()
+        let view = &View { seen, timers: self, record };
+        if master.is_none_or(|master| incumbent::may_lack_all_data(view, master))
             && !restoring
-            && choice::unanswered_master(&View { seen, timers: self, record }).is_none()
+            && choice::unanswered_master(view).is_none()
             && seen.live().any(|live| !live.terminating && !live.server.loading)
         {
-            holding.push(Since::Electable(record.lineage.first().cloned()));
+            holding.push(Since::electable(view));
         }
         holding.extend(self.ended(seen));
         let request = seen.pending_switchover().filter(|_| !seen.paused);

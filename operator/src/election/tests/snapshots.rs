@@ -96,3 +96,52 @@ fn a_standby_does_not_give_up_its_last_copy() {
         assert_eq!(outline(&case.plan().repairs), "");
     }
 }
+
+#[test]
+fn an_empty_master_does_not_overwrite_a_claim_that_was_scaled_away() {
+    let mut case = loaded([100; 3]);
+    case.seen.claims = (0..2).map(|ordinal| (ordinal, Record::default())).collect();
+    let scaled_away = case.seen.members.drain(1..).next().unwrap();
+    (case.seen.wanted, case.seen.size) = (1, 1);
+    *case.server(0) = started("restarted", 0);
+    case.commit();
+    (case.server(0).open, case.server(0).keys) = (true, 1);
+    case.commit();
+    case.seen.members.push(scaled_away);
+    (case.seen.wanted, case.seen.size) = (2, 2);
+    assert_eq!(held_aside(&case.plan()), ["df-1"]);
+}
+
+#[test]
+fn a_successor_that_served_is_waited_for_before_an_empty_master_is_reopened() {
+    let lost_successor = |keys| {
+        let mut case = Case::watched();
+        (0..3).for_each(|ordinal| case.server(ordinal).keys = keys);
+        case.seen.switchover = Some("df-1".into());
+        case.commit();
+        (case.server(0).open, case.pod(1).report) = (false, Report::Down);
+        case
+    };
+    assert_eq!(master(&lost_successor(10).plan()), "df-0");
+
+    let mut case = lost_successor(0);
+    assert_eq!(waits(case.plan()), Wait::Absent(vec!["df-1".into()]));
+    case.pod(1).report = Report::Answered(started("restarted", 5));
+    assert_eq!(master(&case.plan()), "df-1");
+
+    let mut case = lost_successor(0);
+    case.plan();
+    assert_eq!(master(&case.after(secs(120))), "df-0");
+}
+
+#[test]
+fn the_wait_for_absent_pods_begins_anew_when_a_successor_has_served() {
+    let mut case = Case::watched();
+    case.pod(0).report = Report::Down;
+    case.commit();
+    case.now += secs(100);
+    (case.pod(1).report, case.pod(2).report) = (Report::Down, Report::Answered(started("new", 0)));
+    waits(case.plan());
+    waits(case.after(secs(119)));
+    assert_eq!(master(&case.after(secs(1))), "df-2");
+}
