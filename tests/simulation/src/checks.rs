@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::dragonfly::{EXPIRING, Ip, Keys, Process};
 use crate::election::{Cause, Label, Plan, Step, SyncState, Verdict};
-use crate::kubernetes::Slot;
+use crate::kubernetes::{Api, Firewall, Slot};
 use crate::operator::{Operator, ordinal};
 use crate::world::{API, STRANGERS_KEY, World};
 use crate::{Time, Violation};
@@ -38,6 +38,8 @@ pub struct Truth {
     fragments: BTreeSet<u32>,
     /// For each process that an operator set out to make master, what was so at that moment.
     decisions: BTreeMap<u32, Decision>,
+    /// The process of the latest of those decisions.
+    last_elected: Option<u32>,
     /// Since when each process has been out of the API server's reach.
     cut_off: BTreeMap<u32, Time>,
     /// Both copies of the record were lost or old at once, so lineages may be beyond telling apart.
@@ -56,6 +58,12 @@ struct Decision {
     was_undated: bool,
     /// The process that the record named, if its pod was there and not being deleted.
     predecessor: Option<u32>,
+    /// How many pods the spec asked for.
+    size: usize,
+    passed_over: Vec<String>,
+    /// The ordinals whose server ran, although the pod refused the operator and kubelet, cut off,
+    /// had last said that it did not.
+    given_for_dead: Vec<usize>,
 }
 
 impl Truth {
@@ -80,7 +88,13 @@ impl Truth {
         }
     }
 
-    pub fn note_plan(&mut self, plan: &Plan, slots: &[Slot], sessions: &BTreeMap<String, u32>) {
+    pub fn note_plan(
+        &mut self,
+        plan: &Plan,
+        api: &Api,
+        slots: &[Slot],
+        sessions: &BTreeMap<String, u32>,
+    ) {
         let (Verdict::Master { pod, .. } | Verdict::Promoting(pod)) = &plan.verdict else { return };
         let written = plan.steps.iter().find_map(|step| {
             if let Step::Record(record, cause) = step { Some((record, (*cause)?)) } else { None }
@@ -90,9 +104,9 @@ impl Truth {
             let handovers = self.decisions.values_mut().filter(|to| HANDOVERS.contains(&to.cause));
             handovers.for_each(|decision| decision.cause = Cause::CalledOff);
         }
-        let Some((record, cause)) = written.filter(|(_, cause)| {
-            !matches!(cause, Cause::Promoted | Cause::CalledOff | Cause::SwitchoverRefused(_))
-        }) else {
+        let Some((record, cause)) = written
+            .filter(|(_, cause)| !matches!(cause, Cause::Promoted | Cause::SwitchoverRefused(_)))
+        else {
             return;
         };
         self.was_overruled |= cause == Cause::Chosen;
@@ -110,9 +124,9 @@ impl Truth {
         else {
             return;
         };
-        if let Some(earlier) =
-            self.decisions.get_mut(&winner.replid).filter(|_| cause == Cause::Rediscovered)
-        {
+        self.last_elected = Some(winner.replid);
+        let stays = matches!(cause, Cause::Rediscovered | Cause::CalledOff);
+        if let Some(earlier) = self.decisions.get_mut(&winner.replid).filter(|_| stays) {
             earlier
                 .reachable
                 .retain(|(replid, ..)| reachable.iter().any(|(still, ..)| still == replid));
@@ -122,6 +136,13 @@ impl Truth {
                 .filter(|pod| !pod.leaving || cause == Cause::MasterTerminating)
                 .and_then(|pod| pod.process.as_ref());
             let predecessor = predecessor.map(|process| process.replid);
+            let seems_dead = |ordinal: &usize| {
+                slots[*ordinal].firewall == Some(Firewall::Rejects)
+                    && slots[*ordinal].pod.as_ref().is_some_and(|pod| pod.process.is_some())
+                    && api.pods[*ordinal]
+                        .as_ref()
+                        .is_some_and(|pod| !pod.running && !pod.template.has_claim)
+            };
             self.decisions.insert(
                 winner.replid,
                 Decision {
@@ -130,6 +151,9 @@ impl Truth {
                     own: winner.keys,
                     was_undated: self.undated.contains(&winner.replid),
                     predecessor,
+                    size: api.spec.replicas,
+                    passed_over: record.passed_over.clone(),
+                    given_for_dead: (0..slots.len()).filter(seems_dead).collect(),
                 },
             );
         }
@@ -162,6 +186,8 @@ impl World {
             if !process.is_master() {
                 self.truth.undated.remove(&process.replid);
                 self.truth.fragments.remove(&process.replid);
+                // Should it become master again, that is with other data.
+                self.truth.master.take_if(|master| *master == process.replid);
             }
         }
         let served =
@@ -224,13 +250,14 @@ impl World {
             format!("Never emptier: df-{ordinal} serves a fragment")
         })?;
         let lacks = truth.kept & !master.keys;
-        if HANDOVERS.contains(&decision.cause) && decision.predecessor == truth.master {
+        let follows_last = truth.master.is_some() && decision.predecessor == truth.master;
+        if HANDOVERS.contains(&decision.cause) && follows_last {
             return self.require(lacks == 0 || truth.amnesia, || {
                 format!("Lossless when planned: df-{ordinal} lacks the keys {lacks:b}")
             });
         }
         for (replid, keys, is_undated) in &decision.reachable {
-            let more = keys & truth.kept & !decision.own;
+            let more = keys & truth.kept & !(decision.own | master.keys);
             let comparable =
                 !(*is_undated || truth.amnesia) || (decision.own == 0 && decision.was_undated);
             self.require(more == 0 || !comparable, || format!("Never emptier: df-{ordinal} serves, but process {replid} also had the keys {more:b}"))?;
@@ -241,6 +268,12 @@ impl World {
             && self.now < truth.last_served + COLD_START_WAIT
         {
             for (holder, slot) in self.slots.iter().enumerate().take(self.api.size) {
+                // A claim that had no pod then is not waited for, but must not be overwritten.
+                let is_spared = holder >= decision.size
+                    && decision.passed_over.contains(&format!("df-{holder}"));
+                if is_spared || decision.given_for_dead.contains(&holder) {
+                    continue;
+                }
                 let process = slot
                     .pod
                     .as_ref()
@@ -267,8 +300,9 @@ impl World {
         }
         // A master with no successor is not armed, so it is not held to this if it is deleted.
         let decision = self.truth.master.and_then(|master| self.truth.decisions.get(&master));
+        let is_elected_again = self.truth.last_elected == replid;
         let replaced = decision.is_some_and(|decision| {
-            decision.predecessor == replid && decision.cause != Cause::Chosen
+            decision.predecessor == replid && decision.cause != Cause::Chosen && !is_elected_again
         });
         let is_settled = self
             .truth
@@ -342,6 +376,20 @@ impl World {
         })
     }
 
+    /// After a `REPLICAOF` that returned at once. Only one that hangs can end at another process.
+    pub fn check_followed(
+        &self,
+        replica: usize,
+        before: &Process,
+        master: u32,
+    ) -> Result<(), Violation> {
+        let source = |process: &Process| process.upstream.as_ref().map(|upstream| upstream.replid);
+        let now = self.process(replica).and_then(source);
+        self.require(now == source(before) || now == Some(master), || {
+            format!("Never emptier: df-{replica} is flushed for a process that is not the master")
+        })
+    }
+
     /// After replication has touched a process: what it had must not be gone from the instance.
     pub fn check_flush(&self, ordinal: usize, before: &Process) -> Result<(), Violation> {
         let Some(after) =
@@ -352,7 +400,8 @@ impl World {
         self.require(
             self.truth.master != Some(before.replid)
                 || !before.is_master()
-                || self.is_replaced(before),
+                || self.is_replaced(before)
+                || self.truth.amnesia,
             || format!("Never emptier: the master df-{ordinal} was flushed"),
         )?;
         let source = self.processes().find(|(_, source)| {

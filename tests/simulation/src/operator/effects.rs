@@ -60,11 +60,16 @@ impl World {
             }
             Step::Follow { master, .. } => {
                 let ip = pass.view.pods[ordinal(master)].as_ref().map(|pod| pod.ip);
+                let before = process.clone();
                 self.prepare_to_follow(target);
+                if !self.still_answers(index, pass, master) {
+                    return Ok(false);
+                }
                 self.process_mut(target)
                     .into_iter()
                     .for_each(|process| process.pending_follow = ip.map(|ip| (ip, now)));
-                self.replicate(target).map(|()| true)
+                self.replicate(target)?;
+                self.check_followed(target, &before, pass.sessions[&master.uid]).map(|()| true)
             }
             Step::Save(pod) => {
                 let works = !self.slots[target].disk_is_full;
@@ -75,6 +80,14 @@ impl World {
             }
             _ => self.command(target, step).map(|()| true),
         }
+    }
+
+    /// Whether the process that the pass saw as the master answers.
+    pub(super) fn still_answers(&self, index: usize, pass: &Pass, master: &PodId) -> bool {
+        self.linked(self.operators[index].node, ordinal(master))
+            && self.process(ordinal(master)).is_some_and(|process| {
+                process.replid == pass.sessions[&master.uid] && !process.frozen
+            })
     }
 
     fn prepare_to_follow(&mut self, target: usize) {

@@ -56,6 +56,8 @@ struct Pass {
     steps: VecDeque<Step>,
     /// How many of them end the pass if they fail.
     critical: usize,
+    /// The master that the repairs rest on.
+    master: Option<PodId>,
     view: Api,
     /// By pod UID, the process that the connection leads to.
     sessions: BTreeMap<String, u32>,
@@ -196,12 +198,21 @@ impl World {
         self.operators[index].waits_for = waits_for;
         if !plan.is_idle() && reaches_api {
             self.check_resyncs(&plan, &sessions)?;
-            self.truth.note_plan(&plan, &self.slots, &sessions);
+            self.truth.note_plan(&plan, &view, &self.slots, &sessions);
             plan.repairs.iter().for_each(|step| self.operators[index].timers.note(step));
             let critical = plan.steps.len();
+            let master =
+                if let Verdict::Master { pod, .. } = plan.verdict { Some(pod) } else { None };
             let steps = plan.steps.into_iter().chain(plan.repairs).collect();
-            self.operators[index].pass =
-                Some(Pass { steps, critical, view, sessions, began: self.now, held_until: None });
+            self.operators[index].pass = Some(Pass {
+                steps,
+                critical,
+                master,
+                view,
+                sessions,
+                began: self.now,
+                held_until: None,
+            });
         }
         Ok(())
     }
@@ -371,6 +382,8 @@ impl World {
         // A promotion's reply is not waited for.
         let goes_on =
             worked || pass.critical == 0 || (matches!(step, Step::Promote(_)) && self.dice.bool());
+        let is_gone = |master: &PodId| !self.still_answers(index, &pass, master);
+        let goes_on = goes_on && !(pass.critical == 1 && pass.master.as_ref().is_some_and(is_gone));
         pass.critical = pass.critical.saturating_sub(1);
         self.operators[index].pass = (goes_on && !pass.steps.is_empty()).then_some(pass);
         Ok(())
