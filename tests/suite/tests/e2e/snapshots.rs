@@ -208,7 +208,17 @@ async fn a_snapshot_that_lacks_a_shards_file_loses_to_a_whole_one_and_is_never_j
         let advice = cache.await_reason("Available", "SnapshotDamaged").await?;
         assert!(advice.contains("cache-0, cache-1"), "{advice}");
         assert_eq!(cache.endpoints().await?, [""; 0]);
-        cache.request("elect", &format!("{master}@{}", advice.rsplit('@').next().unwrap())).await?;
+        // A pod that is slow to answer just then is held aside, and takes a second choice.
+        eventually("the choice is carried out", async || {
+            let status = cache.status().await?;
+            let ready = status.condition("Ready").context("there are no conditions")?;
+            if let Some((_, epoch)) = ready.message.rsplit_once("elect=<pod>@") {
+                cache.request("elect", &format!("{master}@{epoch}")).await?;
+            }
+            ensure!(ready.status == "True", "{}", ready.message);
+            Ok(())
+        })
+        .await?;
         assert_eq!(cache.whole().await?, master);
         Ok(())
     })
