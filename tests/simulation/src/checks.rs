@@ -43,7 +43,7 @@ pub struct Truth {
     /// Since when each process has been out of the API server's reach.
     cut_off: BTreeMap<u32, Time>,
     /// Both copies of the record were lost or old at once, so lineages may be beyond telling apart.
-    amnesia: bool,
+    pub amnesia: bool,
     latest: (i64, bool),
     /// A person has chosen a master, and answers for where its data came from.
     was_overruled: bool,
@@ -104,7 +104,13 @@ impl Truth {
             let handovers = self.decisions.values_mut().filter(|to| HANDOVERS.contains(&to.cause));
             handovers.for_each(|decision| decision.cause = Cause::CalledOff);
         }
+        // With every copy of the record rewound, a fenced master is reopened without a word.
+        let reopened = plan
+            .steps
+            .contains(&Step::Open(pod.clone()))
+            .then_some((&api.record, Cause::CalledOff));
         let Some((record, cause)) = written
+            .or(reopened)
             .filter(|(_, cause)| !matches!(cause, Cause::Promoted | Cause::SwitchoverRefused(_)))
         else {
             return;

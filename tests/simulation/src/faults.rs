@@ -225,6 +225,13 @@ impl World {
     pub fn help_if_asked(&mut self) {
         let fragment = self.operators.iter().find_map(|operator| match &operator.waits_for {
             Some(Wait::OnlyFragments(pods) | Wait::OnlyDamaged(pods)) => pods.first().cloned(),
+            // A rewound record can name a replica whose full sync will never end.
+            Some(Wait::Loading(pods)) if self.truth.amnesia => {
+                let master =
+                    self.api.record.master.as_ref().filter(|pod| *pods == [pod.name.clone()])?;
+                let upstream = self.process(ordinal(master))?.upstream.as_ref()?;
+                upstream.dropped.then(|| master.name.clone())
+            }
             _ => None,
         });
         let Record { epoch, passed_over, master, .. } = &self.api.record;

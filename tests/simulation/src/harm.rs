@@ -66,6 +66,26 @@ impl World {
                         format!("Does no harm: a policy deposes {}", old.name)
                     })?;
                 }
+                Step::Record(record, Some(Cause::CalledOff)) => {
+                    let route = self
+                        .api
+                        .service
+                        .iter()
+                        .filter(|route| route.record.epoch + 1 == record.epoch);
+                    for successor in route.filter_map(|route| route.record.successor.as_ref()) {
+                        let serves = self.healthy(successor).is_some_and(|process| {
+                            process.is_master()
+                                && process.open
+                                && !answered.contains(&process.replid)
+                        });
+                        self.require(!serves, || {
+                            format!(
+                                "One writer: {} serves, and its promotion is called off",
+                                successor.name
+                            )
+                        })?;
+                    }
+                }
                 Step::Evict(pod, Eviction::Stuck) => {
                     let is_well =
                         self.healthy(pod).is_some_and(|process| process.pending_follow.is_none());

@@ -206,3 +206,13 @@ fn the_replication_timeout_is_short_unless_a_full_sync_needs_more() {
     (*case.server(1), case.pod(1).marks.synced) = (replica(0, "a", 50), true);
     assert_eq!(case.plan().repairs, set(2));
 }
+
+/// It takes a `REPLICAOF` that hangs until the address is reused: too rare for the simulation.
+#[test]
+fn a_replica_that_copied_a_stranger_is_not_promoted() {
+    let mut case = Case::watched();
+    (case.pod(0).report, case.pod(2).report) = (Report::Down, Report::Down);
+    *case.server(1) = Server { open: false, ..replica(0, "stranger", 50) };
+    case.plan();
+    assert_eq!(waits(case.after(secs(3600))), Wait::OnlyFragments(vec!["df-1".into()]));
+}

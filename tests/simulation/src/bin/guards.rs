@@ -28,7 +28,6 @@ const GUARDS: &[(&str, &str, &str, &str)] = &[
     ("the furthest replica wins", CHOICE, "server.pending_follow.is_none(), server.offset)", "server.pending_follow.is_none(), 0)"),
     ("data beats no data", CHOICE, "(self.is_current(live), server.keys > 0,", "(self.is_current(live), false,"),
     ("a fragment is not promoted", OBSERVED, "!self.loading && (self.is_master() || self.offset.is_some())", "!self.loading"),
-    ("a stranger's data is not promoted", CHOICE, "(live.server.is_master() || is_vouched_for)", "(true || is_vouched_for)"),
     ("a load is waited for", CHOICE, "!loading.is_empty() && !current", "false"),
     ("an absent pod is waited for", CHOICE, "(!absent.is_empty() &&", "(false &&"),
     ("a pending REPLICAOF bars promotion", CHOICE, "if best.server.pending_follow.is_some()", "if false"),
