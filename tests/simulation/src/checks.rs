@@ -30,6 +30,8 @@ pub struct Truth {
     master: Option<u32>,
     replaced_at: Time,
     last_served: Time,
+    /// The same, with the master in the leading operator's reach. Its waits begin no sooner.
+    last_served_in_reach: Time,
     /// When serving last began after a pause.
     resumed_at: Time,
     /// Masters whose data nobody can date: it comes from a snapshot, or from a promotion that never
@@ -222,6 +224,13 @@ impl World {
             self.truth.resumed_at = self.now;
         }
         self.truth.last_served = self.now;
+        if self
+            .api
+            .lease
+            .is_none_or(|(leader, _)| self.linked(self.operators[leader].node, ordinal))
+        {
+            self.truth.last_served_in_reach = self.now;
+        }
         Ok(())
     }
 
@@ -271,7 +280,7 @@ impl World {
         // Out of reach, a better copy is waited for, if not for ever.
         if master.keys == 0
             && decision.was_undated
-            && self.now < truth.last_served + COLD_START_WAIT
+            && self.now < truth.last_served_in_reach + COLD_START_WAIT
         {
             for (holder, slot) in self.slots.iter().enumerate().take(self.api.size) {
                 // A claim that had no pod then is not waited for, but must not be overwritten.
