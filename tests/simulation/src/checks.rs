@@ -58,6 +58,8 @@ struct Decision {
     reachable: Vec<(u32, Keys, bool)>,
     own: Keys,
     was_undated: bool,
+    /// The keys that were out of reach when its own master was promoted, if that one never served.
+    given_up: Keys,
     /// The process that the record named, if its pod was there and not being deleted.
     predecessor: Option<u32>,
     /// How many pods the spec asked for.
@@ -151,6 +153,18 @@ impl Truth {
                         .as_ref()
                         .is_some_and(|pod| !pod.running && !pod.template.has_claim)
             };
+            let source =
+                winner.upstream.iter().filter(|source| self.undated.contains(&source.replid));
+            let given_up = source
+                .filter_map(|source| self.decisions.get(&source.replid))
+                .map(|earlier| {
+                    earlier
+                        .reachable
+                        .iter()
+                        .fold(self.kept & !earlier.own, |rest, (_, keys, _)| rest & !keys)
+                })
+                .next()
+                .unwrap_or(0);
             self.decisions.insert(
                 winner.replid,
                 Decision {
@@ -158,6 +172,7 @@ impl Truth {
                     reachable,
                     own: winner.keys,
                     was_undated: self.undated.contains(&winner.replid),
+                    given_up,
                     predecessor,
                     size: api.spec.replicas,
                     passed_over: record.passed_over.clone(),
@@ -272,7 +287,7 @@ impl World {
             });
         }
         for (replid, keys, is_undated) in &decision.reachable {
-            let more = keys & truth.kept & !(decision.own | master.keys);
+            let more = keys & truth.kept & !(decision.own | master.keys | decision.given_up);
             let comparable =
                 !(*is_undated || truth.amnesia) || (decision.own == 0 && decision.was_undated);
             self.require(more == 0 || !comparable, || format!("Never emptier: df-{ordinal} serves, but process {replid} also had the keys {more:b}"))?;
