@@ -179,8 +179,12 @@ fn copy_of(record: &Record) -> Record {
 }
 
 fn fence_rivals<'a>(view: &View<'a>, master: Live<'a>) -> impl Iterator<Item = Step> {
-    let rivals =
-        view.seen.live().filter(move |live| live.id != master.id && live.server.is_master());
+    let View { seen, record, .. } = *view;
+    // A routed successor has the Service's clients, and its promotion may yet arrive.
+    let is_routed = move |live: &Live| live.is(&record.successor) && seen.is_pinned_to(live);
+    let rivals = seen
+        .live()
+        .filter(move |live| live.id != master.id && (live.server.is_master() || is_routed(live)));
     rivals.filter(|live| live.server.takes_clients()).map(|live| Step::Fence(live.id.clone()))
 }
 

@@ -216,3 +216,12 @@ fn a_replica_that_copied_a_stranger_is_not_promoted() {
     case.plan();
     assert_eq!(waits(case.after(secs(3600))), Wait::OnlyFragments(vec!["df-1".into()]));
 }
+
+#[test]
+fn a_routed_successor_is_fenced_when_its_promotion_is_called_off() {
+    let mut case = Case::watched();
+    case.seen.switchover = Some("df-1".into());
+    case.commit();
+    case.server(0).open = false;
+    assert_eq!(outline(&case.plan().steps), "Record Fence1 Open0 Route0");
+}
