@@ -58,11 +58,12 @@ fn elect<'a>(view: &View<'a>, ranking: &Ranking, winner: Live<'a>, cause: Cause)
     let mut passed_over = view.record.passed_over.clone();
     let is_snapshot =
         ranking.generation(winner).is_none() && winner.server.is_master() && !winner.server.open;
-    if is_snapshot || (winner.server.keys == 0 && !ranking.is_current(winner)) {
+    let starts_empty = winner.server.keys == 0 && !ranking.is_current(winner);
+    if is_snapshot || starts_empty {
         passed_over.extend(absent(view, winner, |storage| storage == Storage::Own));
     }
     // A pod that was scaled away may have saved what the master never did.
-    if winner.server.keys == 0 && !ranking.is_current(winner) && view.record.master.is_some() {
+    if starts_empty && view.record.master.is_some() {
         let left_behind = view.seen.claims.range(scaling::span(view)..);
         passed_over.extend(left_behind.map(|(ordinal, _)| view.seen.pod_name(*ordinal)));
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use dragonfly_api::PodId;
+use dragonfly_api::{PodId, Record};
 
 use crate::Violation;
 use crate::dragonfly::{Link, Process};
@@ -67,24 +67,7 @@ impl World {
                     })?;
                 }
                 Step::Record(record, Some(Cause::CalledOff)) => {
-                    let route = self
-                        .api
-                        .service
-                        .iter()
-                        .filter(|route| route.record.epoch + 1 == record.epoch);
-                    for successor in route.filter_map(|route| route.record.successor.as_ref()) {
-                        let serves = self.healthy(successor).is_some_and(|process| {
-                            process.is_master()
-                                && process.open
-                                && !answered.contains(&process.replid)
-                        });
-                        self.require(!serves, || {
-                            format!(
-                                "One writer: {} serves, and its promotion is called off",
-                                successor.name
-                            )
-                        })?;
-                    }
+                    self.check_called_off(record, answered)?
                 }
                 Step::Evict(pod, Eviction::Stuck) => {
                     let is_well =
@@ -96,6 +79,19 @@ impl World {
                 Step::Resize(0) | Step::Replace(_) => self.check_saved_first(plan, step)?,
                 _ => {}
             }
+        }
+        Ok(())
+    }
+
+    fn check_called_off(&self, record: &Record, answered: &BTreeSet<u32>) -> Result<(), Violation> {
+        let route = self.api.service.iter().filter(|route| route.record.epoch + 1 == record.epoch);
+        for successor in route.filter_map(|route| route.record.successor.as_ref()) {
+            let serves = self.healthy(successor).is_some_and(|process| {
+                process.is_master() && process.open && !answered.contains(&process.replid)
+            });
+            self.require(!serves, || {
+                format!("One writer: {} serves, and its promotion is called off", successor.name)
+            })?;
         }
         Ok(())
     }
