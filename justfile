@@ -52,7 +52,7 @@ lint:
     cargo fmt --all --check
     cargo clippy --locked --workspace --all-targets --test e2e -- -D warnings
     shellcheck --external-sources --source-path SCRIPTDIR dev .ci/run release/* {{ lab }} tests/lab/{backups,images,*.sh}
-    shellcheck --shell sh operator/src/objects/scripts/*.sh operator/src/bin/*/*.sh
+    shellcheck --shell sh operator/src/build/scripts/*.sh operator/src/bin/*/*.sh
     helm lint --strict --quiet --kube-version 1.34.0 charts/dragonfly-operator
     actionlint .github/workflows/*.yaml
     cargo-deny --locked --log-level error check bans licenses sources

@@ -7,9 +7,9 @@ use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Parser};
 use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 
-use crate::logging;
-use crate::objects::DEFAULT_IMAGE;
-use crate::objects::platform::Cluster;
+use crate::build::DEFAULT_IMAGE;
+use crate::build::platform::Cluster;
+use crate::telemetry::logging;
 
 /// Keeps each Dragonfly's Service on the one pod that holds its data.
 #[derive(Debug, Parser)]

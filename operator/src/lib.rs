@@ -1,13 +1,13 @@
-//! The operator. A pass observes an instance, calls the pure [`election::decide`], and acts.
+//! The operator. `CONTRIBUTING.md` has the map of the code; start at [`instance::reconcile`].
 
+pub mod build;
 pub mod controller;
-pub mod election;
 pub mod endpoints;
 pub mod flags;
-pub mod lease;
-pub mod logging;
-pub mod metrics;
-pub mod objects;
-mod request;
-mod retry;
-pub mod server;
+pub mod instance;
+pub mod k8s;
+mod released;
+pub mod telemetry;
+mod user;
+
+pub use released::{election, lease, logging, metrics, objects, server};

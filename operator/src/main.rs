@@ -2,10 +2,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use dragonfly_operator::controller::{Controller, Settings};
+use dragonfly_operator::endpoints;
 use dragonfly_operator::flags::Flags;
-use dragonfly_operator::lease::{Leadership, Lease};
-use dragonfly_operator::metrics::Metrics;
-use dragonfly_operator::{endpoints, logging};
+use dragonfly_operator::k8s::lease::{Leadership, Lease};
+use dragonfly_operator::telemetry::logging;
+use dragonfly_operator::telemetry::metrics::Metrics;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use crate::Time;
-use crate::election::{Role, Server};
+use dragonfly_planner::{Role, Server};
 
 /// A data set: bit N stands for the Nth key that was ever written.
 pub type Keys = u128;

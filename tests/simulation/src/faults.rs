@@ -3,10 +3,10 @@
 use dragonfly_api::Record;
 
 use crate::dragonfly::Keys;
-use crate::election::{Label, Wait};
 use crate::kubernetes::Firewall;
 use crate::operator::{Operator, ordinal};
 use crate::world::{API, NODES, World};
+use dragonfly_planner::{Label, Wait};
 
 impl World {
     pub fn disturb(&mut self) {

@@ -6,10 +6,10 @@ use dragonfly_api::{PodId, Record};
 
 use crate::Violation;
 use crate::dragonfly::{Link, Process};
-use crate::election::{Cause, Eviction, Plan, Step, Verdict};
 use crate::kubernetes::Firewall;
 use crate::operator::ordinal;
 use crate::world::World;
+use dragonfly_planner::{Cause, Eviction, Plan, Step, Verdict};
 
 /// How long a save shows that the next one will work.
 const PROOF: u64 = 31_000;

@@ -6,9 +6,9 @@ use dragonfly_api::{PodId, Record};
 
 use crate::Time;
 use crate::dragonfly::{Ip, Keys, Link, Process};
-use crate::election::{Label, Marks, Route};
 use crate::planned::{Spec, Template};
 use crate::world::{API, MOST_PODS, World};
+use dragonfly_planner::{Label, Marks, Route};
 
 const NODE_GRACE: Time = 45_000;
 const NODE_EVICTION: Time = 300_000;

@@ -1,10 +1,6 @@
 //! A deterministic simulation: the operator's real `decide`, run against a model of Dragonfly and
 //! Kubernetes under seeded faults, with the guarantees checked after every step.
 
-// Compiled here as well, optimised, so that the rest of the operator need not be.
-#[path = "../../../operator/src/election/mod.rs"]
-pub mod election;
-
 mod checks;
 pub mod dragonfly;
 mod faults;

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use dragonfly_api::Rollout;
 
 use crate::Violation;
-use crate::election::{Plan, Step, SyncState, Verdict};
 use crate::operator::ordinal;
 use crate::world::{MOST_PODS, World};
+use dragonfly_planner::{Plan, Step, SyncState, Verdict};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Spec {

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use dragonfly_api::{DragonflySpec, condition, keys};
-use dragonfly_operator::controller::Stored;
+use dragonfly_operator::instance::state::Stored;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;

@@ -3,11 +3,11 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use dragonfly_operator::controller::pods;
-use dragonfly_operator::election::Role;
-use dragonfly_operator::objects::hooks::ADMIN;
-use dragonfly_operator::objects::pod::CONTAINER;
-use dragonfly_operator::server::Info;
+use dragonfly_operator::build::hooks::ADMIN;
+use dragonfly_operator::build::pod::CONTAINER;
+use dragonfly_operator::instance::state::pods;
+use dragonfly_planner::Role;
+use dragonfly_server::Info;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::ArgAction;
 use dragonfly_api::{Request, condition, keys};
-use dragonfly_operator::controller::{pods, storage};
+use dragonfly_operator::instance::state::{pods, snapshot_location};
 use k8s_openapi::api::core::v1::Event;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
@@ -101,7 +101,7 @@ pub async fn restart(kubectl: &Kubectl, name: &str, force: bool, waiting: Waitin
     let instance = able(kubectl, name).await?;
     let is_emptied =
         instance.spec().is_some_and(|spec| spec.replicas == 1 && spec.replica_of.is_none())
-            && instance.pods.iter().any(|pod| storage::place(pod).is_none());
+            && instance.pods.iter().any(|pod| snapshot_location::place(pod).is_none());
     ensure!(
         force || !is_emptied,
         "{name} has one pod and no claim, so a restart empties it; set spec.replicas to 2 first, or add --force"

@@ -4,8 +4,8 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use dragonfly_operator::controller::pods;
-use dragonfly_operator::objects::pod::CONTAINER;
+use dragonfly_operator::build::pod::CONTAINER;
+use dragonfly_operator::instance::state::pods;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use dragonfly_api::{LastSnapshot, MasterChange, condition};
-use dragonfly_operator::controller::pods;
+use dragonfly_operator::instance::state::pods;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;

@@ -7,16 +7,17 @@ use std::path::Path;
 use std::process::Command;
 
 const HISTORIES: &str = "40000";
-const CHOICE: &str = "operator/src/election/choice.rs";
-const CHANGE: &str = "operator/src/election/change.rs";
-const DEMOTED: &str = "operator/src/election/demoted.rs";
-const EVIDENCE: &str = "operator/src/election/evidence.rs";
-const INCUMBENT: &str = "operator/src/election/incumbent.rs";
-const OBSERVED: &str = "operator/src/election/observed.rs";
-const REPLICATION: &str = "operator/src/election/replication.rs";
-const ROLLOUT: &str = "operator/src/election/rollout.rs";
-const SCALING: &str = "operator/src/election/scaling.rs";
-const DECIDE: &str = "operator/src/election/mod.rs";
+const ELECTION: &str = "planner/src/master/election.rs";
+const RANKING: &str = "planner/src/master/ranking.rs";
+const CHANGE: &str = "planner/src/master/change.rs";
+const DEMOTED: &str = "planner/src/demoted.rs";
+const EVIDENCE: &str = "planner/src/master/evidence.rs";
+const INCUMBENT: &str = "planner/src/master/incumbent.rs";
+const OBSERVED: &str = "planner/src/observed.rs";
+const REPLICATION: &str = "planner/src/replication.rs";
+const ROLLOUT: &str = "planner/src/rollout/mod.rs";
+const SCALING: &str = "planner/src/scaling.rs";
+const DECIDE: &str = "planner/src/lib.rs";
 /// These stand for guards in `server/`, `controller/` and the pod template, which the model mirrors.
 const MODEL_OPERATOR: &str = "tests/simulation/src/operator/mod.rs";
 const MODEL_EFFECTS: &str = "tests/simulation/src/operator/effects.rs";
@@ -25,12 +26,12 @@ const MODEL_SERVER: &str = "tests/simulation/src/dragonfly.rs";
 /// The name, the file, the text, and what takes its place.
 #[rustfmt::skip]
 const GUARDS: &[(&str, &str, &str, &str)] = &[
-    ("the furthest replica wins", CHOICE, "server.pending_follow.is_none(), server.offset)", "server.pending_follow.is_none(), 0)"),
-    ("data beats no data", CHOICE, "(self.is_current(live), server.keys > 0,", "(self.is_current(live), false,"),
+    ("the furthest replica wins", RANKING, "offset: server.offset,", "offset: None,"),
+    ("data beats no data", RANKING, "has_keys: server.keys > 0,", "has_keys: false,"),
     ("a fragment is not promoted", OBSERVED, "!self.loading && (self.is_master() || self.offset.is_some())", "!self.loading"),
-    ("a load is waited for", CHOICE, "!loading.is_empty() && !current", "false"),
-    ("an absent pod is waited for", CHOICE, "(!absent.is_empty() &&", "(false &&"),
-    ("a pending REPLICAOF bars promotion", CHOICE, "if best.server.pending_follow.is_some()", "if false"),
+    ("a load is waited for", ELECTION, "!loading.is_empty() && !current", "false"),
+    ("an absent pod is waited for", ELECTION, "(!absent.is_empty() &&", "(false &&"),
+    ("a pending REPLICAOF bars promotion", ELECTION, "if best.server.pending_follow.is_some()", "if false"),
     ("a new replid is a restart", INCUMBENT, "&& view.record.lineage.first() == Some(&live.server.replid)", ""),
     ("a restarted successor is not finished", INCUMBENT, ".filter(was_promoted)", ""),
     ("a routed successor is not dropped", INCUMBENT, "(successor.is_unreachable()", "(false"),
@@ -66,7 +67,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let copy = root.join("target/guards");
     fs::create_dir_all(&copy)?;
-    let sources = ["Cargo.toml", "Cargo.lock", "api", "operator", "tests"];
+    let sources = ["Cargo.toml", "Cargo.lock", "api", "operator", "planner", "server", "tests"];
     Command::new("cp").arg("-a").args(sources).arg(&copy).current_dir(&root).status()?;
 
     let word = std::env::args().nth(1).unwrap_or_default();

@@ -1,10 +1,10 @@
 //! What must hold once the faults have ended.
 
 use crate::dragonfly::Process;
-use crate::election::Label;
 use crate::operator::Operator;
 use crate::world::World;
 use crate::{Time, Violation};
+use dragonfly_planner::Label;
 
 const HEALING_BOUND: Time = 60_000;
 

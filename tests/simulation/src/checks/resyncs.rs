@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::Violation;
 use crate::dragonfly::Process;
-use crate::election::{Plan, Step, SyncState, Verdict};
 use crate::operator::ordinal;
 use crate::world::World;
+use dragonfly_planner::{Plan, Step, SyncState, Verdict};
 
 impl World {
     /// A plan may flush the last spare copy only when no other pod is being filled meanwhile.

@@ -2,9 +2,9 @@
 
 use super::truth::HANDOVERS;
 use crate::dragonfly::{EXPIRING, Keys, Process};
-use crate::election::Cause;
 use crate::world::{API, STRANGERS_KEY, World};
 use crate::{Time, Violation};
+use dragonfly_planner::Cause;
 
 const SELF_FENCE_BOUND: Time = 10_000;
 const COLD_START_WAIT: Time = 120_000;

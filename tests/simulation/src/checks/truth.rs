@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Time;
 use crate::dragonfly::{Ip, Keys, Process};
-use crate::election::{Cause, Plan, Step, Verdict};
 use crate::kubernetes::{Api, Firewall, Slot};
 use crate::operator::ordinal;
+use dragonfly_planner::{Cause, Plan, Step, Verdict};
 
 pub(super) const HANDOVERS: [Cause; 5] = [
     Cause::MasterTerminating,

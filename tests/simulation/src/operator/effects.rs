@@ -5,9 +5,9 @@ use dragonfly_api::PodId;
 
 use super::{Pass, ordinal};
 use crate::dragonfly::Process;
-use crate::election::{Route, Step};
 use crate::world::{API, World};
 use crate::{Time, Violation};
+use dragonfly_planner::{Route, Step};
 
 /// A command that timed out, and is still on its way.
 pub struct Late {

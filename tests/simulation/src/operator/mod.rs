@@ -10,14 +10,14 @@ use std::time::Duration;
 use dragonfly_api::PodId;
 
 use crate::dragonfly::{Ip, Link, Process, address};
-use crate::election::{
-    self, Member, Observed, Plan, Report, Route, SaveBeforeStop, Step, Storage, Timers, Verdict,
-    Wait,
-};
 use crate::kubernetes::{Api, Firewall, PodObject};
 use crate::planned::zone;
 use crate::world::{API, Dialled, World};
 use crate::{Time, Violation};
+use dragonfly_planner::{
+    self, Member, Observed, Plan, Report, Route, SaveBeforeStop, Step, Storage, Timers, Verdict,
+    Wait,
+};
 pub use effects::Late;
 use effects::brief;
 
@@ -276,7 +276,7 @@ impl World {
         };
         let timers = &mut self.operators[index].timers;
         timers.advance(Duration::from_millis(self.now), &seen);
-        (election::decide(&seen, timers), sessions)
+        (dragonfly_planner::decide(&seen, timers), sessions)
     }
 
     fn ask(&mut self, index: usize, object: &PodObject) -> (Report, Option<u32>) {

@@ -184,7 +184,10 @@ impl Instance {
         });
         Ok(ours
             .filter(|event| event["reason"] == reason)
-            .map(|event| text(&event["message"]))
+            .flat_map(|event| {
+                let count = event["series"]["count"].as_u64().unwrap_or(1);
+                (0..count).map(|_| text(&event["message"]))
+            })
             .collect())
     }
 

@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use dragonfly_planner::Role;
 use dragonfly_simulation::dragonfly::{Keys, Process};
-use dragonfly_simulation::election::Role;
 use dragonfly_suite::{eventually, throughout};
 
 use crate::process::{HOST, Server};

@@ -162,7 +162,7 @@ async fn a_lone_pod_keeps_every_write_on_a_claim_and_warns_without_one() -> Resu
             instance.await_replaced(&before).await?;
         }
         cache.check_lossless(load).await?;
-        assert!(bare.await_event("RestartEmpties").await?.contains("give spec.snapshot a claim"));
+        assert!(bare.await_event("RestartEmpties").await?.contains("give spec.snapshot a PVC"));
         assert_eq!(cache.events("RestartEmpties").await?, [""; 0]);
         Ok(())
     })

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use dragonfly_operator::lease;
+use dragonfly_operator::k8s::lease;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;

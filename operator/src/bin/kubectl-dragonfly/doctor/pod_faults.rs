@@ -1,6 +1,6 @@
 //! Why a pod is missing, does not run, or has no copy of the data.
 
-use dragonfly_operator::controller::pods;
+use dragonfly_operator::instance::state::pods;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::ResourceExt;
 

@@ -1,6 +1,6 @@
 //! Where the Service leads, and why not to the master.
 
-use dragonfly_operator::controller::pods;
+use dragonfly_operator::instance::state::pods;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 

@@ -1,0 +1,132 @@
+//! Watches the cluster and, while this process leads, runs one task for each instance.
+//!
+//! kube's `Controller` is not used: its one store cannot span a list of namespaces, its triggers
+//! share one back-off, and a panic in one reconcile ends them all.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::channel::mpsc::{UnboundedReceiver, unbounded};
+use kube::runtime::scheduler::ScheduleRequest;
+use kube::{Client, ResourceExt};
+use prometheus_client::collector::Collector;
+use tokio::sync::{mpsc, watch};
+use tracing::{info, warn};
+
+use crate::instance::state::reports::UserReports;
+use crate::instance::state::{Context, reachability};
+pub use crate::instance::state::{Settings, Stored, pods};
+use crate::instance::task::Task;
+use crate::k8s::Key;
+use crate::k8s::cache::Watches;
+use crate::k8s::lease::Leadership;
+use crate::k8s::secrets::Secrets;
+pub use crate::released::storage;
+use crate::telemetry::gauges::Gauges;
+use crate::telemetry::metrics::Metrics;
+use crate::user;
+
+pub struct Controller {
+    context: Arc<Context>,
+    metrics: Arc<Metrics>,
+    changes: mpsc::UnboundedReceiver<Key>,
+    due_users: UnboundedReceiver<ScheduleRequest<String>>,
+    /// How many watches lack their first list. An unfilled cache looks like no pods.
+    unfilled: watch::Receiver<usize>,
+}
+
+impl Controller {
+    /// Starts the watches. A follower keeps them too, so that it can act as soon as it leads.
+    pub fn start(
+        client: Client,
+        settings: Settings,
+        leadership: Leadership,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let (changed, changes) = mpsc::unbounded_channel();
+        let secrets = Secrets::watch(&client, &settings.namespaces, changed.clone());
+        let watches = Watches::new(client.clone(), &settings.namespaces, changed);
+        let (queue, due_users) = unbounded();
+        let context = Context::watch(
+            client,
+            settings,
+            leadership,
+            &watches,
+            secrets,
+            UserReports::new(queue),
+        );
+        Self {
+            context: Arc::new(context),
+            metrics,
+            changes,
+            due_users,
+            unfilled: watches.unfilled(),
+        }
+    }
+
+    pub fn gauges(&self) -> Box<dyn Collector> {
+        Box::new(Gauges(self.context.clone()))
+    }
+
+    pub fn readiness(&self) -> impl Fn() -> bool + Clone + Send + Sync + use<> {
+        let unfilled = self.unfilled.clone();
+        move || *unfilled.borrow() == 0
+    }
+
+    pub fn synced(&self) -> impl Future<Output = ()> + use<> {
+        let mut unfilled = self.unfilled.clone();
+        async move { drop(unfilled.wait_for(|count| *count == 0).await) }
+    }
+
+    /// Returns only if the watches end.
+    pub async fn run(mut self) {
+        self.synced().await;
+        let mut leadership = self.context.leadership.clone();
+        loop {
+            let follow = async { while self.changes.recv().await.is_some() {} };
+            tokio::select! {
+                () = leadership.gained() => {}
+                () = follow => return,
+                () = reachability::keep_up(&self.context) => {}
+            }
+            info!("leading");
+            self.metrics.leader.set(1);
+            tokio::select! {
+                () = leadership.lost() => warn!("lost the Lease; standing by"),
+                () = lead(&self.context, &self.metrics, &mut self.changes) => return,
+                () = user::write_statuses(&self.context, &mut self.due_users) => {}
+            }
+            self.metrics.leader.set(0);
+        }
+    }
+}
+
+/// Dropping this ends every instance's task, wherever it is. Each step is safe to stop after.
+async fn lead(
+    context: &Arc<Context>,
+    metrics: &Arc<Metrics>,
+    changes: &mut mpsc::UnboundedReceiver<Key>,
+) {
+    let mut tasks = HashMap::<Key, Task>::new();
+    let mut wake = |key: Key| {
+        if key == key.whole_namespace() {
+            context.user_reports.enqueue(&key.namespace, Duration::ZERO);
+            let concerned =
+                tasks.iter().filter(|(instance, _)| instance.namespace == key.namespace);
+            return concerned.for_each(|(_, task)| task.wake_for_namespace());
+        }
+        let uid = context.instances.get(&key, &key.name).and_then(|instance| instance.uid());
+        if tasks.get(&key).is_some_and(|task| Some(&task.uid) != uid.as_ref()) {
+            tasks.remove(&key);
+        }
+        if let Some(uid) = uid {
+            let start = || Task::start(context.clone(), metrics.clone(), key.clone(), uid);
+            tasks.entry(key.clone()).or_insert_with(start).wake();
+        }
+    };
+    context.instances.keys().into_iter().chain(context.users.keys()).for_each(&mut wake);
+    while let Some(key) = changes.recv().await {
+        wake(key);
+    }
+}

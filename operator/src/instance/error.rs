@@ -1,0 +1,25 @@
+//! Why a step was not taken.
+
+use dragonfly_server as server;
+
+use crate::k8s::request;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Api(#[from] request::Error),
+    #[error("pod {0}: {1}")]
+    Server(String, server::Error),
+    #[error("pod {0} is no longer as it was seen")]
+    Changed(String),
+    #[error("pod {0} takes no clients yet: {1}")]
+    Unprepared(String, String),
+    #[error("the Lease has lapsed")]
+    NotLeading,
+}
+
+impl Error {
+    pub fn is_outdated(&self) -> bool {
+        matches!(self, Self::Api(error) if error.is_outdated())
+    }
+}

@@ -1,0 +1,71 @@
+//! Asks the planner what to do. A plan that changes anything is made again from a live read.
+
+use dragonfly_planner::{self as planner, Observed, Plan, Step, Verdict, Wait};
+use tracing::debug;
+
+use super::environment::Environment;
+use super::{Reconciler, unless};
+use crate::instance::error::Error;
+use crate::instance::state::KubeState;
+use crate::instance::state::reports::Applied;
+use crate::k8s::request::{FAILOVER, Lane, STATUS};
+
+pub struct Decision {
+    pub state: KubeState,
+    pub applied: Option<Applied>,
+    pub seen: Observed,
+    pub plan: Plan,
+}
+
+impl Decision {
+    /// A new instance has no clients yet that wait for its master.
+    pub fn lane(&self) -> &'static Lane {
+        let is_new = self.seen.latest_record().master.is_none();
+        if self.plan.steps.is_empty() || is_new { &STATUS } else { &FAILOVER }
+    }
+}
+
+impl<E: Environment> Reconciler<E> {
+    /// None if the master got worse meanwhile, so that the pass must begin again.
+    pub(super) async fn decide(&mut self, cached: KubeState) -> Result<Option<Decision>, Error> {
+        let first = self.plan(cached);
+        if first.plan.is_idle() {
+            return Ok(Some(first));
+        }
+        debug!(verdict = ?first.plan.verdict, "confirming");
+        let alarm = self.connections.alarm(first.seen.timeouts);
+        let reading = self.environment.read(&first.state, first.lane());
+        let Some(live) = unless(alarm, reading).await.transpose()? else { return Ok(None) };
+        if !live.has_same_pods(&first.state) {
+            self.connections.observe(&*self.environment, &live).await;
+        }
+        Ok(Some(self.plan(live)))
+    }
+
+    fn plan(&mut self, state: KubeState) -> Decision {
+        let applied = self.environment.applied();
+        let current = applied.as_ref().filter(|applied| applied.is_for(&state.resource));
+        let members = self.connections.members(&state, self.environment.now());
+        let mut seen = state.observed(members, current);
+        seen.save_before_stop = self.last_save.progress();
+        self.timers.advance(self.born.elapsed(), &seen);
+        // Until it has been adopted, a Service may exist that would select two masters.
+        let plan = match state.incomplete || (state.services.is_empty() && applied.is_none()) {
+            true => Plan::idle(&seen, Verdict::Waiting(Wait::Adoption)),
+            false => planner::decide(&seen, &self.timers),
+        };
+        Decision { state, applied, seen, plan }
+    }
+
+    /// Keeps what later passes need of a plan, and starts what outlasts this one.
+    pub(super) fn note_plan(&mut self, Decision { seen, plan, .. }: &Decision) {
+        self.is_promoting = matches!(plan.verdict, Verdict::Promoting(_));
+        self.connections.set_paces(seen, plan, self.environment.slowdown());
+        for step in &plan.repairs {
+            self.timers.note(step);
+            if let Step::Save(pod) = step {
+                self.last_save.begin(pod, &self.connections);
+            }
+        }
+    }
+}

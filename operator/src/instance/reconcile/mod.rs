@@ -1,0 +1,145 @@
+//! The loop that keeps one master behind the Service. Each pass observes the instance, has the
+//! planner decide, acts on the plan, and reports in the status.
+
+mod act;
+mod background;
+mod decide;
+pub mod environment;
+mod observe;
+mod pace;
+mod report;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dragonfly_planner::Timers;
+use tokio::sync::{Notify, SemaphorePermit};
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{debug, warn};
+
+use super::error::Error;
+use crate::k8s::retry::Retry;
+use act::Actor;
+use act::saves::{LastSave, RequestedSave};
+use environment::Environment;
+use observe::Connections;
+
+/// More passes in a row than any change needs. From then on, something is undoing our work.
+const BUSY_STREAK: u32 = 10;
+
+pub struct Reconciler<E> {
+    environment: Arc<E>,
+    /// Of the `Dragonfly`.
+    uid: String,
+    wake: Arc<Notify>,
+    connections: Connections,
+    timers: Timers,
+    born: Instant,
+    /// When the last step was taken, or the status last changed.
+    moved: Instant,
+    /// The UID of the last pod that was said to take its data with it.
+    warned: Option<String>,
+    requested_save: RequestedSave,
+    last_save: LastSave,
+    is_promoting: bool,
+}
+
+impl<E: Environment> Reconciler<E> {
+    /// `wake` is to be notified whenever one of the instance's objects changes.
+    pub fn new(environment: Arc<E>, uid: &str, wake: Arc<Notify>) -> Self {
+        Self {
+            environment,
+            uid: uid.into(),
+            connections: Connections::new(wake.clone()),
+            wake,
+            timers: Timers::default(),
+            born: Instant::now(),
+            moved: Instant::now(),
+            warned: None,
+            requested_save: RequestedSave::default(),
+            last_save: LastSave::default(),
+            is_promoting: false,
+        }
+    }
+
+    /// Returns how long the instance can be left alone, unless there is more to do at once.
+    async fn pass(&mut self) -> Result<Option<Duration>, Error> {
+        let environment = self.environment.clone();
+        let Some(cached) = environment.cached() else { return Ok(Some(pace::SETTLED)) };
+
+        self.requested_save.collect();
+        self.connections.observe(&*environment, &cached).await;
+
+        let Some(decision) = self.decide(cached).await? else { return Ok(None) };
+        if decision.state.resource.metadata.uid.as_ref() != Some(&self.uid) {
+            return Ok(Some(pace::SETTLED));
+        }
+        self.note_plan(&decision);
+
+        let status = self.describe(&decision);
+        let alarm = self.connections.alarm(decision.seen.timeouts);
+        let mut actor = Actor::new(&environment, &mut self.connections, &decision);
+        let stepped = actor.take_steps().await;
+        // A failover need not wait for repairs or for the status.
+        let rest = async {
+            let acted = if stepped.is_ok() { actor.repair().await } else { stepped };
+            report::write(&mut actor, status, acted).await
+        };
+        let Some(reported) = unless(alarm, rest).await else { return Ok(None) };
+
+        if !matches!(reported, Ok(false)) || !decision.plan.is_idle() {
+            self.moved = Instant::now();
+        }
+        let still_for = self.moved.elapsed();
+        reported
+            .map(|_| pace::pause(&decision.seen, &decision.plan, still_for, environment.slowdown()))
+    }
+
+    pub async fn run(mut self) {
+        let mut retry = Retry::new(Duration::from_millis(20), Duration::from_secs(1));
+        let (environment, mut streak) = (self.environment.clone(), 0);
+        loop {
+            let turn = self.await_turn(&environment).await;
+            // On the heap, so that an instance which waits does not hold the room for a pass.
+            let outcome = Box::pin(self.pass()).await;
+            drop(turn);
+            match &outcome {
+                Ok(_) => {}
+                Err(error) if error.is_outdated() => debug!(%error, "the view was out of date"),
+                Err(error) => {
+                    environment.count_failed_pass();
+                    warn!(%error, "a pass failed; looking again");
+                }
+            }
+            if let Ok(Some(pause)) = outcome {
+                streak = 0;
+                retry.reset();
+                timeout(pause, self.wake.notified()).await.ok();
+                continue;
+            }
+            streak += 1;
+            if streak > BUSY_STREAK {
+                sleep(retry.next_delay()).await;
+            }
+        }
+    }
+
+    /// Only some passes run at once. A failover needs no turn.
+    async fn await_turn<'a>(&self, environment: &'a E) -> Option<SemaphorePermit<'a>> {
+        let alarm = async {
+            while !self.is_promoting && !self.connections.misses_master() {
+                self.wake.notified().await;
+            }
+        };
+        unless(alarm, environment.turns().acquire()).await?.ok()
+    }
+}
+
+/// None if the alarm comes first.
+async fn unless<T>(alarm: impl Future<Output = ()>, work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        done = work => Some(done),
+        () = alarm => None,
+    }
+}

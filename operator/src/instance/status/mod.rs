@@ -1,0 +1,148 @@
+//! Puts a pass's findings into a status. Unchanged findings give an equal status, and so no write.
+
+mod conditions;
+pub mod events;
+pub mod master_changes;
+pub mod permissions;
+mod snapshots;
+
+use std::collections::BTreeMap;
+
+use dragonfly_api::{DragonflyStatus, PodState, condition, phase};
+use dragonfly_planner::{Label, Member, Observed, Plan, SyncState, Verdict};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::jiff::Timestamp;
+
+use super::state::KubeState;
+use super::state::reports::{Applied, Configured, ServerDetails};
+use crate::build;
+use crate::k8s::condition::{Finding, finding, stamp};
+
+pub struct Facts<'a> {
+    pub state: &'a KubeState,
+    pub seen: &'a Observed,
+    pub plan: &'a Plan,
+    /// By pod UID.
+    pub servers: BTreeMap<String, ServerDetails>,
+    pub applied: Option<&'a Applied>,
+    /// None while some pod has yet to report on the latest.
+    pub configured: Option<Configured>,
+    /// The master whose failed save holds a change back, and why it failed.
+    pub failed_save: Option<(&'a str, &'a str)>,
+    pub permitted: Option<Finding>,
+    pub now: Timestamp,
+}
+
+impl Facts<'_> {
+    pub fn members(&self) -> impl Iterator<Item = (&Member, SyncState)> {
+        self.seen.members.iter().zip(self.plan.states.iter().copied())
+    }
+}
+
+pub fn describe(facts: &Facts) -> DragonflyStatus {
+    let resource = &facts.state.resource;
+    let (before, generation) = (&resource.status, resource.metadata.generation);
+    let master = match &facts.plan.verdict {
+        Verdict::Master { pod, .. } => Some(pod),
+        _ => None,
+    };
+    let available = conditions::available(facts);
+    let ready = conditions::ready(facts, &available);
+    let up_to_date = conditions::up_to_date(facts);
+    let rolls = up_to_date.reason == conditions::ROLLING_OUT;
+    let count = |test: fn(&Member, SyncState) -> bool| {
+        facts.members().filter(|(member, state)| test(member, *state)).count().try_into().ok()
+    };
+    let selector =
+        build::selector(&facts.seen.name).into_iter().map(|(key, value)| format!("{key}={value}"));
+    let phase = match before.phase.as_deref() {
+        _ if ready.holds == Some(true) && !rolls => phase::READY,
+        None | Some("" | phase::RESOURCES_CREATED) if ready.holds != Some(true) => {
+            phase::RESOURCES_CREATED
+        }
+        _ if rolls => phase::ROLLING_UPDATE,
+        // The last pod has yet to come back.
+        Some(phase::ROLLING_UPDATE) if up_to_date.holds == Some(true) => phase::ROLLING_UPDATE,
+        _ => phase::CONFIGURING,
+    };
+    let findings = [
+        (condition::READY, ready),
+        (condition::AVAILABLE, available),
+        (condition::SPEC_APPLIED, conditions::spec_applied(facts)),
+        (condition::UP_TO_DATE, up_to_date),
+        (condition::PROTECTED, conditions::protected(facts)),
+    ];
+    let pod_state = |(member, state): (&Member, SyncState)| {
+        let role = match member.server() {
+            _ if Some(&member.id) == master => Some(Label::Master),
+            Some(server) if !server.is_master() => Some(Label::Replica),
+            _ => None,
+        };
+        PodState {
+            name: member.id.name.clone(),
+            role: role.map(|role| role.as_str().into()),
+            sync: format!("{state:?}"),
+            behind: match &facts.configured {
+                Some(known) => known.behind.get(&member.id.name).cloned().unwrap_or_default(),
+                None => before
+                    .pods
+                    .iter()
+                    .filter(|pod| pod.name == member.id.name)
+                    .flat_map(|pod| pod.behind.clone())
+                    .collect(),
+            },
+        }
+    };
+    DragonflyStatus {
+        phase: Some(phase.into()),
+        is_rolling_update: None,
+        observed_generation: generation,
+        master: master.map(|pod| pod.name.clone()),
+        replicas: count(|_, _| true),
+        updated_replicas: count(|member, _| !member.outdated),
+        ready_replicas: count(|member, state| member.ready && state == SyncState::Synced),
+        selector: Some(selector.collect::<Vec<_>>().join(",")),
+        pods: facts.members().map(pod_state).collect(),
+        conditions: findings
+            .into_iter()
+            .chain(snapshots::condition(facts).map(|finding| (condition::SNAPSHOTS, finding)))
+            .chain(facts.permitted.clone().map(|finding| (condition::PERMITTED, finding)))
+            .map(|(type_, finding)| {
+                stamp(type_, finding, before.condition(type_), generation, facts.now)
+            })
+            .chain(configuration_conditions(facts))
+            .collect(),
+        master_changes: before.master_changes.clone(),
+        last_snapshot: snapshots::last(facts),
+        snapshot_request: before.snapshot_request.clone(),
+        record: before.record.clone(),
+    }
+}
+
+/// Until every pod has reported they stay as they were, with the generation that they were for.
+fn configuration_conditions(facts: &Facts) -> Vec<Condition> {
+    let resource = &facts.state.resource;
+    let types = [condition::CONFIGURED, condition::SECURED];
+    let Some(known) = &facts.configured else {
+        return types
+            .iter()
+            .filter_map(|type_| resource.status.condition(type_).cloned())
+            .collect();
+    };
+    let configured = match facts.seen.paused {
+        true => finding(None, "Paused", "spec.paused is set."),
+        false => known.configured.clone(),
+    };
+    let findings = types.into_iter().zip([Some(configured), known.secured.clone()]);
+    findings
+        .filter_map(|(type_, finding)| {
+            Some(stamp(
+                type_,
+                finding?,
+                resource.status.condition(type_),
+                resource.metadata.generation,
+                facts.now,
+            ))
+        })
+        .collect()
+}

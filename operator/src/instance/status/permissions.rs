@@ -1,0 +1,52 @@
+//! What an instance goes without, because the operator lacks an RBAC permission or a CRD.
+
+use crate::build::Kind;
+use crate::instance::state::reports::Applied;
+use crate::instance::state::{Context, KubeState, pods};
+use crate::k8s::Key;
+use crate::k8s::cache::Lack;
+use crate::k8s::condition::{Finding, list, no};
+
+/// None while nothing lacks.
+pub fn condition(
+    context: &Context,
+    key: &Key,
+    state: &KubeState,
+    applied: Option<&Applied>,
+) -> Option<Finding> {
+    let has_pvcs = state.pods.iter().any(|(_, pod)| pods::pvcs(pod).next().is_some());
+    let [slices, _] = &context.restored_slices;
+    let mut watches = vec![
+        (context.pods.lack(key), "pods".into(), "nothing fails over"),
+        (
+            context.pvcs.lack(key).filter(|_| has_pvcs),
+            "persistentvolumeclaims".into(),
+            "volumes are not enlarged, and keep no note of which was the master's",
+        ),
+        (context.users.lack(key), "dragonflyusers".into(), "no DragonflyUser is applied"),
+        (
+            slices.lack(key),
+            "endpointslices".into(),
+            "those that a restore brings back are left to Kubernetes",
+        ),
+    ];
+    watches.extend(context.owned.iter().map(|(kind, cache)| {
+        let effect = match kind {
+            Kind::Service | Kind::StatefulSet => "nothing fails over",
+            _ => "they are not kept as the spec asks",
+        };
+        (cache.lack(key), kind.resource().plural, effect)
+    }));
+    let watches = watches.into_iter().filter_map(|(lack, plural, effect)| {
+        Some(match lack? {
+            Lack::Permission => format!("It may not list and watch {plural}, so {effect}."),
+            Lack::Definition => format!("The CRD of {plural} is not installed, so {effect}."),
+        })
+    });
+    let reads = applied.iter().flat_map(|applied| &applied.lacks).map(|lack| lack.to_string());
+    let all = list(watches.chain(context.secrets.lacks(key)).chain(reads), " ");
+    let message = format!(
+        "The operator goes on without some features. {all} The chart has all that it needs."
+    );
+    (!all.is_empty()).then(|| no("MissingRights", message))
+}

@@ -1,0 +1,102 @@
+//! Runs one instance's loops side by side, so that a failover waits for none of the others.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+use tracing::{Instrument, error, info_span};
+
+use super::live::Live;
+use super::reconcile::Reconciler;
+use super::resources::{Resources, endpoint_slices};
+use super::server_config::ServerConfig;
+use super::state::Context;
+use crate::k8s::Key;
+use crate::telemetry::metrics::Metrics;
+
+const AFTER_PANIC: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+struct Wakes {
+    reconcile: Arc<Notify>,
+    resources: Notify,
+    server_config: Notify,
+    endpoint_slices: Notify,
+}
+
+pub struct Task {
+    pub uid: String,
+    context: Arc<Context>,
+    key: Key,
+    wakes: Arc<Wakes>,
+    handle: JoinHandle<()>,
+}
+
+impl Task {
+    pub fn start(context: Arc<Context>, metrics: Arc<Metrics>, key: Key, uid: String) -> Self {
+        let wakes = Arc::<Wakes>::default();
+        let span = info_span!("instance", namespace = key.namespace, name = key.name);
+        let loops = run(context.clone(), metrics, key.clone(), uid.clone(), wakes.clone());
+        Self { uid, context, key, wakes, handle: tokio::spawn(loops.instrument(span)) }
+    }
+
+    pub fn wake(&self) {
+        self.wakes.reconcile.notify_one();
+        self.wakes.endpoint_slices.notify_one();
+        self.wake_for_namespace();
+    }
+
+    /// A user or a NetworkPolicy has changed.
+    pub fn wake_for_namespace(&self) {
+        self.wakes.resources.notify_one();
+        self.wakes.server_config.notify_one();
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.handle.abort();
+        self.context.secrets.forget(&self.key);
+        self.context.user_reports.set(&self.key, Default::default());
+    }
+}
+
+async fn run(
+    context: Arc<Context>,
+    metrics: Arc<Metrics>,
+    key: Key,
+    uid: String,
+    wakes: Arc<Wakes>,
+) {
+    loop {
+        let (report, applied) = watch::channel(None);
+        let live = Arc::new(Live {
+            context: context.clone(),
+            metrics: metrics.clone(),
+            key: key.clone(),
+            uid: uid.clone(),
+            applied,
+            server_config: ServerConfig::new(&context, &key, wakes.reconcile.clone()),
+        });
+        let report = |latest| {
+            report.send_replace(Some(latest));
+            wakes.reconcile.notify_one();
+        };
+        let loops = async {
+            tokio::join!(
+                endpoint_slices::remove_restored(&context, &key, &uid, &wakes.endpoint_slices),
+                Reconciler::new(live.clone(), &uid, wakes.reconcile.clone()).run(),
+                Resources::new(&context, &key, &uid).run(&wakes.resources, report),
+                live.server_config.run(&wakes.server_config),
+            )
+        };
+        if AssertUnwindSafe(loops).catch_unwind().await.is_err() {
+            error!("starting afresh after a panic");
+        }
+        sleep(AFTER_PANIC).await;
+    }
+}

@@ -1,0 +1,122 @@
+//! The metrics of instances and users, read from their statuses at each scrape.
+
+use std::fmt;
+use std::sync::Arc;
+
+use dragonfly_api::{DragonflyUser, condition};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::metrics::MetricType;
+
+use crate::instance::state::{Context, Stored};
+
+/// Each value, with its labels beyond `namespace` and `name`.
+type Samples = Vec<(Vec<(&'static str, String)>, i64)>;
+/// A name, what it means, and how it is read.
+type Gauge<K> = (&'static str, &'static str, fn(&K) -> Samples);
+
+const OF_INSTANCES: [Gauge<Stored>; 9] = [
+    ("instance_available", "Whether the instance serves writes", |it| {
+        one(Some(holds(it.status.condition(condition::AVAILABLE))))
+    }),
+    ("instance_ready", "Whether the instance is whole", |it| {
+        one(Some(holds(it.status.condition(condition::READY))))
+    }),
+    ("instance_condition", "Whether the condition is true, with its reason", |it| {
+        let sample = |found: &Condition| {
+            let labels = vec![("type", word(&found.type_)), ("reason", word(&found.reason))];
+            (labels, holds(Some(found)))
+        };
+        it.status.conditions.iter().map(sample).collect()
+    }),
+    ("instance_pods_wanted", "The pods that the spec asks for", |it| {
+        one(it.spec.as_ref().ok().map(|spec| spec.replicas))
+    }),
+    ("instance_pods_ready", "The pods that are Ready and hold the data", |it| {
+        one(it.status.ready_replicas)
+    }),
+    ("instance_pods_outdated", "The pods that a rollout has yet to replace", |it| {
+        let counts = it.status.replicas.zip(it.status.updated_replicas);
+        one(counts.map(|(all, updated)| all.saturating_sub(updated)))
+    }),
+    ("instance_master_change_timestamp_seconds", "The last change of master of each cause", |it| {
+        let mut changes: Vec<_> = it.status.master_changes.iter().collect();
+        changes.sort_by_key(|change| &change.cause);
+        changes.dedup_by_key(|change| &change.cause);
+        let changes = changes.into_iter();
+        changes.map(|last| (vec![("cause", word(&last.cause))], last.time.0.as_second())).collect()
+    }),
+    ("instance_snapshot_timestamp_seconds", "When the last snapshot was begun", |it| {
+        one(it.status.last_snapshot.as_ref().map(|last| last.time.0.as_second()))
+    }),
+    ("instance_snapshot_schedule_timestamp_seconds", "Since when snapshots are due", |it| {
+        let cron = it.spec.as_ref().ok().and_then(|spec| spec.snapshot.as_ref()?.cron.as_ref());
+        let is_due = cron.is_some_and(|cron| !cron.is_empty());
+        let kept = it.status.condition(condition::SNAPSHOTS).filter(|_| is_due);
+        one(kept.map(|kept| kept.last_transition_time.0.as_second()))
+    }),
+];
+
+const OF_USERS: [Gauge<DragonflyUser>; 2] = [
+    ("user_ready", "Whether every pod has the user", |it| {
+        one(Some(holds(it.status.as_ref().and_then(|status| status.conditions.first()))))
+    }),
+    ("user_pods_behind", "The pods that lack the user as it is specified", |it| {
+        let instances = it.status.iter().flat_map(|status| &status.instances);
+        let behind = instances.flat_map(|instance| &instance.pods).filter(|pod| !pod.applied);
+        one(i64::try_from(behind.count()).ok())
+    }),
+];
+
+fn one(value: Option<impl Into<i64>>) -> Samples {
+    value.map(|value| (Vec::new(), value.into())).into_iter().collect()
+}
+
+fn holds(condition: Option<&Condition>) -> i64 {
+    condition.is_some_and(|condition| condition.status == "True").into()
+}
+
+/// Others can write a status too, and the encoder escapes nothing.
+fn word(text: &str) -> String {
+    text.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+}
+
+pub struct Gauges(pub Arc<Context>);
+
+impl fmt::Debug for Gauges {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("Gauges")
+    }
+}
+
+impl Collector for Gauges {
+    /// Only the leader tells, so that no query counts an instance twice.
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        if self.0.leadership.is_held() {
+            encode(&mut encoder, &OF_INSTANCES, &self.0.instances.all())?;
+            encode(&mut encoder, &OF_USERS, &self.0.users.all())?;
+        }
+        Ok(())
+    }
+}
+
+fn encode<K: ResourceExt>(
+    encoder: &mut DescriptorEncoder,
+    gauges: &[Gauge<K>],
+    resources: &[Arc<K>],
+) -> fmt::Result {
+    for (name, help, read) in gauges {
+        let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        for resource in resources {
+            for (more, value) in read(resource) {
+                let namespace = resource.namespace().unwrap_or_default();
+                let mut labels = vec![("namespace", namespace), ("name", resource.name_any())];
+                labels.extend(more);
+                family.encode_family(&labels)?.encode_gauge(&value)?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,5 @@
+//! Logs and metrics.
+
+pub(crate) mod gauges;
+pub mod logging;
+pub mod metrics;

@@ -1,0 +1,60 @@
+//! Who is master, and the next safe steps: [`decide`] turns what was [`Observed`] into a [`Plan`].
+//! Nothing here has a client, a clock or randomness, so every decision can be replayed.
+
+mod demoted;
+mod master;
+mod observed;
+mod plan;
+mod replication;
+mod rollout;
+mod saving;
+mod scaling;
+mod stalls;
+mod standby;
+#[cfg(test)]
+mod tests;
+mod timers;
+
+pub use master::switchover::Refusal;
+pub use observed::*;
+pub use plan::*;
+pub use rollout::revision::{Place, Revision};
+pub use timers::{Timeouts, Timers};
+
+use master::election::{self, Choice};
+use master::{change, incumbent};
+
+/// Everything that a decision rests on.
+#[derive(Clone, Copy)]
+struct View<'a> {
+    seen: &'a Observed,
+    timers: &'a Timers,
+    record: &'a dragonfly_api::Record,
+}
+
+pub fn decide(seen: &Observed, timers: &Timers) -> Plan {
+    let view = View { seen, timers, record: seen.latest_record() };
+    let plan = plan(&view);
+    // A change that has begun may have fenced the master, so it is brought to an end first.
+    if seen.paused && view.record.successor.is_none() { plan.paused(seen) } else { plan }
+}
+
+fn plan(view: &View) -> Plan {
+    if let Some(source) = view.seen.source.as_ref().filter(|_| standby::may_begin(view)) {
+        return standby::plan(view, source);
+    }
+    if let Some(master) = incumbent::find(view) {
+        return change::keep_or_hand_over(view, master);
+    }
+    match election::choose(view) {
+        Choice::Elect { winner, cause, passed_over } => {
+            change::elect(view, winner, cause, passed_over)
+        }
+        Choice::Wait(wait) => {
+            let mut repairs = rollout::without_master(view);
+            repairs.extend(scaling::without_master(view));
+            repairs.extend(saving::repairs(view.seen, None, |_| SyncState::Detached));
+            Plan { repairs, ..Plan::idle(view.seen, Verdict::Waiting(wait)) }
+        }
+    }
+}

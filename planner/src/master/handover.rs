@@ -1,0 +1,44 @@
+//! When a master that answers gives up its role, and to whom.
+
+use super::ranking::Ranking;
+use super::switchover;
+use crate::timers::{HANDOVER_PAUSE, PROXY_HOLD, Since};
+use crate::{Cause, Live, SyncState, View, replication, rollout, scaling};
+
+pub(crate) fn due<'a>(view: &View<'a>, master: Live) -> Option<(Live<'a>, Cause)> {
+    let View { seen, record, timers } = view;
+    let uid = || master.id.uid.clone();
+    let needed = scaling::needed(seen);
+    let stays = |live: &Live| live.ordinal < needed;
+    let pause =
+        if master.terminating { HANDOVER_PAUSE } else { timers.handover_pause(record.epoch) };
+    if seen.paused || !timers.lasted(Since::Epoch(record.epoch), pause) {
+        return None;
+    }
+    let ranking = Ranking::new(view);
+    let to = |cause, suits: &dyn Fn(&Live) -> bool| {
+        let fit = seen.live().filter(|live| is_fit(view, master, *live) && suits(live));
+        // The catch-up evens out the offsets, so a pod that will stay and is Ready comes first.
+        fit.max_by_key(|live| (stays(live), live.ready, !live.outdated, ranking.rank(*live)))
+            .map(|successor| (successor, cause))
+    };
+    if master.terminating {
+        let is_time = timers.lasted(Since::Terminating(uid()), PROXY_HOLD);
+        return to(Cause::MasterTerminating, &|_| is_time);
+    }
+    let is_unready = timers.lasted(Since::OpenButUnready(uid()), seen.timeouts.unready);
+    let is_surplus = seen.applied && master.ordinal >= needed;
+    let is_last = rollout::only_master_is_left(view, master);
+    to(Cause::MasterUnready, &|_| is_unready)
+        .or_else(|| to(Cause::Switchover, &|live| stays(live) && switchover::asks_for(seen, live)))
+        .or_else(|| to(Cause::MasterSurplus, &|live| is_surplus && stays(live)))
+        .or_else(|| to(Cause::MasterOutdated, &|live| is_last && stays(live) && !live.outdated))
+}
+
+fn is_fit(view: &View, master: Live, replica: Live) -> bool {
+    replica.id != master.id
+        && !replica.terminating
+        && (replica.ready || master.terminating)
+        && replica.server.pending_follow.is_none()
+        && replication::state(view.seen, master, &replica) == SyncState::Synced
+}

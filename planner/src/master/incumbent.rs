@@ -1,0 +1,66 @@
+//! Finds the master that is running now, whatever became of the status and the labels.
+
+use crate::{Live, Member, View};
+
+/// In order of trust. Followers are not asked here: a replica that was never re-pointed would
+/// bring back a thawed old master.
+pub(crate) fn find<'a>(view: &View<'a>) -> Option<Live<'a>> {
+    if unanswered_successor(view).is_some() {
+        return None;
+    }
+    let masters =
+        || view.seen.live().filter(|live| live.server.is_master() && !live.server.loading);
+    let vouched = || masters().filter(|live| !may_have_restarted(view, *live));
+    // A successor is opened before it is promoted, and keeps its offset even if it is fenced
+    // later. One that has restarted is shut, and counts from 0.
+    let was_promoted =
+        |live: &Live| live.server.open || live.server.offset.is_some_and(|offset| offset > 0);
+    let promoted = vouched().filter(was_promoted).find(|live| live.is(&view.record.successor));
+    promoted
+        .or_else(|| {
+            vouched().find(|live| {
+                live.server.open
+                    && view.seen.is_pinned_to(live)
+                    && (live.has_door || is_recorded(view, *live))
+            })
+        })
+        .or_else(|| {
+            masters().find(|live| is_recorded(view, *live) && !may_lack_all_data(view, *live))
+        })
+}
+
+/// Whether the Service has been pinned to the successor, which may then have taken writes.
+pub(crate) fn successor_was_routed(view: &View) -> bool {
+    let View { seen, record, .. } = view;
+    let Some(successor) = &record.successor else { return false };
+    let is_replica =
+        seen.member(successor).and_then(Member::server).is_some_and(|server| !server.is_master());
+    !is_replica && seen.routes.iter().any(|route| route.pin.as_ref() == Some(&successor.name))
+}
+
+/// An empty copy proves nothing once a successor has served: its snapshot may hold all the data.
+pub(crate) fn may_lack_all_data(view: &View, live: Live) -> bool {
+    live.server.keys == 0 && !live.is(&view.record.successor) && successor_was_routed(view)
+}
+
+/// A successor that was routed to may have taken writes, so its change cannot just be called off.
+pub(crate) fn unanswered_successor<'a>(view: &View<'a>) -> Option<&'a Member> {
+    let successor = view.seen.member(view.record.successor.as_ref()?)?;
+    (successor.is_unreachable()
+        && (view.seen.is_pinned_to(successor) || successor.is_labelled_master()))
+    .then_some(successor)
+}
+
+pub(crate) fn is_recorded(view: &View, live: Live) -> bool {
+    live.is(&view.record.master) && view.record.lineage.first() == Some(&live.server.replid)
+}
+
+/// Without a door, an open master may be a process that came back empty.
+fn may_have_restarted(view: &View, master: Live) -> bool {
+    !master.has_door
+        && !is_recorded(view, master)
+        && master.server.keys == 0
+        && view.seen.live().any(|other| {
+            !other.server.is_master() && other.server.is_complete() && other.server.keys > 0
+        })
+}

@@ -1,0 +1,109 @@
+//! Which pod has the best copy of the data.
+
+use std::cmp::Reverse;
+
+use super::{cold_start, incumbent, lineage};
+use crate::{Live, Member, View};
+
+/// Greater is better, and the first field that differs decides.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rank {
+    is_current: bool,
+    has_keys: bool,
+    /// How many masters ago its data was the instance's.
+    generation: Option<Reverse<usize>>,
+    position: Option<Position>,
+    // For data of no known master.
+    serves: bool,
+    is_replica: bool,
+    snapshot: Option<(u64, bool, u64)>,
+    // Between equal copies.
+    is_successor: bool,
+    stays: bool,
+    is_ready: bool,
+    is_labelled_master: bool,
+    ordinal: Reverse<u32>,
+}
+
+/// Offsets compare only within one master's journal, and that master is ahead of them all.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    is_source: bool,
+    will_not_flush: bool,
+    offset: Option<u64>,
+}
+
+pub(crate) struct Ranking<'a> {
+    view: &'a View<'a>,
+    /// Master ids, newest first.
+    lineage: Vec<&'a str>,
+}
+
+impl<'a> Ranking<'a> {
+    pub(crate) fn new(view: &'a View<'a>) -> Self {
+        let View { seen, record, .. } = view;
+        let mut lineage: Vec<&str> = record.lineage.iter().map(String::as_str).collect();
+        let knows = |live: &Live| lineage.contains(&live.server.replid.as_str());
+        let master = record.master.as_ref().and_then(|id| seen.member(id));
+        if let Some(demoted) =
+            master.and_then(Member::live).filter(|live| !live.server.is_master() && !knows(live))
+        {
+            // Somebody pointed the master elsewhere, which empties the replicas that were attached.
+            lineage.insert(0, &demoted.server.replid);
+        } else if master.is_none() && !seen.live().any(|live| knows(&live)) {
+            // The record is of no use, so ask who was opened, and then whom the replicas follow.
+            let opened = |live: &Live| live.server.is_master() && live.server.open && live.has_door;
+            let follower = |live: &Live| !live.server.is_master() && is_sound(view, *live);
+            let mut witnesses: Vec<_> =
+                seen.live().filter(|live| opened(live) || follower(live)).collect();
+            witnesses.sort_by_key(|live| {
+                Reverse((opened(live), live.server.keys > 0, live.is_labelled_master()))
+            });
+            lineage = witnesses.iter().map(|live| live.server.replid.as_str()).collect();
+        }
+        Self { view, lineage }
+    }
+
+    pub(crate) fn generation(&self, live: Live) -> Option<usize> {
+        lineage::generation(&self.lineage, &self.view.record.behind, live)
+    }
+
+    /// Whether this is the last master's data. If so it is right even when it is empty.
+    pub(crate) fn is_current(&self, live: Live) -> bool {
+        self.generation(live) == Some(0) && !incumbent::may_lack_all_data(self.view, live)
+    }
+
+    pub(crate) fn rank(&self, live: Live) -> Rank {
+        let View { seen, record, .. } = self.view;
+        let (server, generation) = (live.server, self.generation(live));
+        Rank {
+            is_current: self.is_current(live),
+            has_keys: server.keys > 0,
+            generation: generation.map(Reverse),
+            position: generation.map(|_| Position {
+                is_source: server.is_master(),
+                will_not_flush: server.pending_follow.is_none(),
+                offset: server.offset,
+            }),
+            serves: server.is_master() && server.open && live.is_labelled_master(),
+            is_replica: !server.is_master(),
+            snapshot: generation.is_none().then(|| cold_start::rank(self.view, live)),
+            is_successor: live.is(&record.successor),
+            stays: live.ordinal < seen.wanted,
+            is_ready: live.ready,
+            is_labelled_master: live.is_labelled_master(),
+            ordinal: Reverse(live.ordinal),
+        }
+    }
+}
+
+/// Complete, and this instance's data. A `REPLICAOF` that hung until the address was reused leaves
+/// a replica with a stranger's: it follows an unknown master, and has never been opened since.
+pub(crate) fn is_sound(view: &View, live: Live) -> bool {
+    let lineage = &view.record.lineage;
+    let is_vouched_for = live.server.open
+        || live.is(&view.record.master)
+        || lineage.is_empty()
+        || lineage.contains(&live.server.replid);
+    live.server.is_complete() && (live.server.is_master() || is_vouched_for)
+}

@@ -1,0 +1,217 @@
+//! What a decision returns.
+
+use std::time::Duration;
+
+use dragonfly_api::{PodId, Record};
+
+use crate::{Marks, Member, Observed, Refusal, Report};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    /// In order. Each rests on those before it, so the first failure ends the pass.
+    pub steps: Vec<Step>,
+    /// For after the steps. They are independent: one pod's trouble holds back no other.
+    pub repairs: Vec<Step>,
+    pub verdict: Verdict,
+    /// Each member's state, in the members' order.
+    pub states: Vec<SyncState>,
+    /// How many replicas the master must hear to go on by itself. 0 disarms its self-fence.
+    pub guard: usize,
+}
+
+/// Every step is safe to repeat from a fresh observation, since an operator can die after any.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Store the record by compare-and-swap. A cause marks a change that people will ask about.
+    Record(Record, Option<Cause>),
+    /// Shut the door, and close every client's connection.
+    Fence(PodId),
+    Open(PodId),
+    /// Give the successor a moment to reach the fenced master's offset, and fail if it does not.
+    CatchUp {
+        master: PodId,
+        successor: PodId,
+    },
+    /// `REPLICAOF NO ONE`. The next steps need not wait for the reply.
+    Promote(PodId),
+    Mark(PodId, Marks),
+    /// Pin the Services to the pod, and store the record's copy on them.
+    Route(PodId, Record),
+    /// Fence the pod, drop the replicas attached to it, and resync it in full from the master.
+    Follow {
+        replica: PodId,
+        master: PodId,
+    },
+    /// Delete a pod that no command can help.
+    Evict(PodId, Eviction),
+    /// Delete an outdated pod, with its whole grace period.
+    Replace(PodId),
+    /// Set the StatefulSet's size.
+    Resize(u32),
+    /// Make the disruption budget refuse every eviction of a Ready pod, or put it back.
+    CloseBudget(bool),
+    Schedule(PodId, bool),
+    /// Hold the pod's saves, or let them go on.
+    AllowSaving(PodId, bool),
+    /// Store the record's copy on the claim of this ordinal.
+    Stamp(u32, Record),
+    /// Fence the pod, and resync it in full from the outside master.
+    FollowOutside(PodId),
+    /// Close a replica's clients, so that they come through their Service again.
+    Disconnect(PodId),
+    /// Begin the save that must work before the master is stopped.
+    Save(PodId),
+    ReplicationTimeout(PodId, Duration),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Eviction {
+    /// A replaced master that cannot be reached to be fenced.
+    Deposed,
+    /// A replica that hangs, or whose `REPLICAOF` does.
+    Stuck,
+}
+
+/// Why the record names another master or successor.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    /// No master ran.
+    ColdStart,
+    /// The instance begins to follow an outside master.
+    Standby,
+    StandbyEnded,
+    /// There was a master, but no copy of its data is left.
+    DataLost,
+    MasterDied,
+    MasterUnreachable,
+    MasterHung,
+    MasterTerminating,
+    MasterUnready,
+    MasterOutdated,
+    /// A scale-down removes the master's ordinal.
+    MasterSurplus,
+    Switchover,
+    SwitchoverRefused(Refusal),
+    /// A pod came with data after an empty master had been elected, and nothing was written yet.
+    LateData,
+    Chosen,
+    /// The successor is seen to be master.
+    Promoted,
+    /// The change was called off, and the master stays.
+    CalledOff,
+    /// The record was missing or wrong, and now names the master that was running all along.
+    Rediscovered,
+}
+
+impl Cause {
+    /// Those that begin a change of master, with their names in the status and the metrics.
+    pub const CHANGES: [(Self, &str); 13] = [
+        (Self::ColdStart, "cold_start"),
+        (Self::StandbyEnded, "standby_ended"),
+        (Self::DataLost, "data_lost"),
+        (Self::MasterDied, "died"),
+        (Self::MasterUnreachable, "unreachable"),
+        (Self::MasterHung, "hung"),
+        (Self::MasterTerminating, "terminating"),
+        (Self::MasterUnready, "unready"),
+        (Self::MasterOutdated, "rollout"),
+        (Self::MasterSurplus, "scale_down"),
+        (Self::Switchover, "switchover"),
+        (Self::LateData, "late_data"),
+        (Self::Chosen, "chosen"),
+    ];
+
+    pub fn change(self) -> Option<&'static str> {
+        Self::CHANGES.into_iter().find(|(cause, _)| *cause == self).map(|(_, name)| name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    /// `routed` says that its door, its label and the Services were all found right.
+    Master {
+        pod: PodId,
+        routed: bool,
+        held_aside: Vec<String>,
+    },
+    Promoting(PodId),
+    /// `front` is the pod that the Service leads to.
+    Standby {
+        source: String,
+        front: Option<PodId>,
+    },
+    Waiting(Wait),
+}
+
+/// Why there is no master, with the pods concerned.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wait {
+    /// It is not yet known which pods and Services are the instance's.
+    Adoption,
+    /// The instance is paused, or it would have one.
+    Unpausing,
+    /// No pod answers.
+    Pods,
+    /// The master does not answer, but is not yet given up.
+    Unanswered(String),
+    /// The master does not answer the operator, but everything else says that it runs.
+    Blocked(String),
+    Loading(Vec<String>),
+    /// Velero is filling their volumes.
+    Restoring(Vec<String>),
+    /// The pods are empty, and may have failed to read their bucket.
+    UnprovenEmptiness,
+    /// They may hold better data than any that answers. The wait is bounded.
+    Absent(Vec<String>),
+    /// The master cannot be reached, and every copy that can be is known to be older.
+    OnlyOlderCopies(String),
+    /// The best copy has a `REPLICAOF` under way.
+    PendingFollow(String),
+    /// All that is left are these pods' fragments, or data of unknown origin.
+    OnlyFragments(Vec<String>),
+    /// All that is left are these pods' snapshots, each of which lacks a file.
+    OnlyDamaged(Vec<String>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SyncState {
+    Synced,
+    Syncing,
+    Disconnected,
+    Detached,
+    Loading,
+    Down,
+    Unreachable,
+}
+
+impl Plan {
+    pub fn idle(seen: &Observed, verdict: Verdict) -> Self {
+        let states = seen.members.iter().map(SyncState::without_master).collect();
+        Self { steps: Vec::new(), repairs: Vec::new(), verdict, states, guard: 0 }
+    }
+
+    /// What is left of a plan that may not be carried out.
+    pub(crate) fn paused(self, seen: &Observed) -> Self {
+        match self.verdict {
+            Verdict::Master { routed: true, .. }
+            | Verdict::Standby { .. }
+            | Verdict::Waiting(_) => Self { steps: Vec::new(), repairs: Vec::new(), ..self },
+            _ => Self::idle(seen, Verdict::Waiting(Wait::Unpausing)),
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.steps.is_empty() && self.repairs.is_empty()
+    }
+}
+
+impl SyncState {
+    pub(crate) fn without_master(member: &Member) -> Self {
+        match &member.report {
+            Report::Down => Self::Down,
+            Report::Blocked(_) | Report::Silent(_) | Report::Busy(_) => Self::Unreachable,
+            Report::Answered(server) if server.loading && server.is_master() => Self::Loading,
+            Report::Answered(_) => Self::Detached,
+        }
+    }
+}

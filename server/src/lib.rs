@@ -1,0 +1,26 @@
+//! Dragonfly's protocol, as spoken on the admin port: reports, commands and heartbeats.
+
+pub mod acl;
+mod clients;
+mod endpoint;
+mod error;
+mod heartbeat;
+mod info;
+mod network;
+mod saving;
+mod session;
+pub mod tls;
+
+pub use endpoint::{Endpoint, Keyring, Protection};
+pub use error::Error;
+pub use heartbeat::{Contact, Heartbeat, MASTER_BEAT, REPLICA_BEAT};
+pub use info::{ENDS_ON_FAILED_LOAD, Info, OLDEST_VERSION, SHOWS_OFFSET, Version};
+pub use network::{Network, Stream};
+pub use saving::Saves;
+pub use session::{DEADLINE, Door, Login, Reading, Session};
+
+pub const CLIENT_PORT: u16 = 6379;
+pub const ADMIN_PORT: u16 = 9999;
+
+/// Every connection of the operator has a name that begins with this.
+const CLIENT_NAME: &str = "dragonfly-operator";
