@@ -52,6 +52,8 @@ pub const SOLE_COPY: &str = "dragonflydb.io/sole-copy";
 pub const APPLIED: &str = "dragonflydb.io/applied";
 /// Annotation on pods: the client limit that opens the door.
 pub const MAX_CLIENTS: &str = "dragonflydb.io/max-clients";
+/// Annotation on pods: the version of their probes and hooks.
+pub const SCRIPTS_VERSION: &str = "dragonflydb.io/scripts-version";
 /// Annotation on pods: a digest of the spec fields that they were made from.
 pub const SPEC_DIGEST: &str = "dragonflydb.io/spec-digest";
 /// Annotation on pods: the master's address, for tools that were written for the Go operator.

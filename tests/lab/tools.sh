@@ -2,7 +2,7 @@
 # Part of `lab`: checks the machine, and installs the programs.
 
 DEBS=(containerd runc containernetworking-plugins docker-registry catatonit
-  busybox-static mawk netcat-openbsd iptables ipset conntrack iproute2 util-linux openssl curl jq)
+  busybox-static dash procps mawk netcat-openbsd iptables ipset conntrack iproute2 util-linux openssl curl jq)
 CONDA_PACKAGES=(kubernetes-{server,node,client}"=1.34" kubernetes-helm etcd coredns valkey-server
   just shellcheck prometheus actionlint cargo-deny)
 PROGRAMS=(etcd etcdctl kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl

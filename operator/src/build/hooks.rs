@@ -6,10 +6,14 @@ use serde_json::json;
 
 use super::pod::CONTAINER;
 
+/// Raised with each change to a script. Pods carry it as an annotation, and those that were made
+/// before there was one have version 1. No pod is restarted for it.
+pub const SCRIPTS_VERSION: u32 = 2;
 /// Defines `ask`, which sends commands to the pod's own admin port.
 pub const ADMIN: &str = include_str!("scripts/admin.sh");
 const HOLD: &str = include_str!("scripts/snapshot-hold.sh");
 const CLIENT_CA: &str = include_str!("scripts/client-ca.sh");
+const KEEP_RUNNING: &str = include_str!("scripts/keep-running.sh");
 const DOOR: &str = include_str!("scripts/door.sh");
 const SELF_FENCE: &str = include_str!("scripts/self-fence.sh");
 const SNAPSHOTS: &str = include_str!("scripts/snapshots.sh");
@@ -36,8 +40,8 @@ pub(super) fn lifecycle(spec: &DragonflySpec, saves: bool) -> Lifecycle {
         spec.authentication.as_ref().is_some_and(|auth| auth.client_ca_cert_secret.is_some());
     let authority = if has_authority { CLIENT_CA } else { "" };
     let post_start = match saves {
-        true => shell(&[HOLD, DOOR, SELF_FENCE, authority, SNAPSHOTS], KEEPER, keep),
-        false => shell(&[HOLD, DOOR, SELF_FENCE, authority], "self-fence", ""),
+        true => shell(&[HOLD, DOOR, KEEP_RUNNING, SELF_FENCE, authority, SNAPSHOTS], KEEPER, keep),
+        false => shell(&[HOLD, DOOR, KEEP_RUNNING, SELF_FENCE, authority], "self-fence", ""),
     };
     // The final snapshot needs the rest.
     let hold = (grace_period(spec, saves) / 3).min(LONGEST_HOLD);

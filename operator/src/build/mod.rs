@@ -62,6 +62,27 @@ pub struct Blueprint<'a> {
     pub budget_closed: bool,
 }
 
+impl<'a> Blueprint<'a> {
+    /// For a new instance, on a cluster that asks for nothing special.
+    pub fn new(name: &'a str, spec: &'a DragonflySpec) -> Self {
+        static PLAIN: platform::Cluster =
+            platform::Cluster { has_ipv6: false, clients: Vec::new(), scrapers: Vec::new() };
+        Self {
+            name,
+            spec,
+            default_image: DEFAULT_IMAGE,
+            operator_namespace: "",
+            cluster: &PLAIN,
+            namespace: Default::default(),
+            admin_key: None,
+            master_has_tls: false,
+            restart: None,
+            member_label: None,
+            budget_closed: false,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Service,

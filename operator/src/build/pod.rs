@@ -53,6 +53,9 @@ pub(super) fn template(
     if !replaces_container(spec) {
         let door = arguments::install_door(spec, fetched)?;
         metadata.annotations.insert(keys::MAX_CLIENTS.into(), door.max_clients.to_string());
+        metadata
+            .annotations
+            .insert(keys::SCRIPTS_VERSION.into(), hooks::SCRIPTS_VERSION.to_string());
         containers.push(container(blueprint, door, &features));
     }
     let (affinity, spread) = scheduling(blueprint);

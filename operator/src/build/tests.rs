@@ -8,8 +8,6 @@ use super::merge::{Owner, Ownership};
 use super::*;
 
 const OWNER: Owner = Owner { name: "cache", uid: "uid" };
-static CLUSTER: platform::Cluster =
-    platform::Cluster { has_ipv6: false, clients: Vec::new(), scrapers: Vec::new() };
 const BASE: &str = "--alsologtostderr --break_replication_on_master_restart=true --primary_port_http_enabled=false --admin_port=9999 --admin_nopass";
 
 fn spec(fields: Value) -> DragonflySpec {
@@ -17,19 +15,7 @@ fn spec(fields: Value) -> DragonflySpec {
 }
 
 fn blueprint(spec: &DragonflySpec) -> Blueprint<'_> {
-    Blueprint {
-        name: "cache",
-        spec,
-        default_image: DEFAULT_IMAGE,
-        operator_namespace: "system",
-        cluster: &CLUSTER,
-        namespace: Default::default(),
-        admin_key: None,
-        master_has_tls: false,
-        restart: None,
-        member_label: None,
-        budget_closed: false,
-    }
+    Blueprint { operator_namespace: "system", ..Blueprint::new("cache", spec) }
 }
 
 fn try_set(fields: Value) -> Result<Desired, Problem> {

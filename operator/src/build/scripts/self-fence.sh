@@ -45,20 +45,23 @@ is_alone() {
   [ $((heard + ended)) -lt "$had" ] || return 1
   [ "$operator" = 1 ] || { [ "$operator" = 0 ] && [ $((now - operator_heard + 3)) -ge "$patience" ]; }
 }
-newest=0 had=0 heard=0 ended=0 links='' operator=0 operator_heard=0 pause=0 patience=3 api_tried=0
-while sleep $((heard + ended < had ? 1 : 2)); do
-  # Listing thousands of clients is dear, so then the API server is asked first.
-  if [ "$pause" -gt 0 ] && reaches_api; then
-    pause=$((pause - 1))
-  elif is_alone && { [ "$patience" != 3 ] || ! reaches_api; } && is_alone; then
-    fence
-    # Its replicas have the data, and a snapshot of its own would pass for the newest.
-    hold ""
-    echo "self-fence: cut off, so no client is served until the operator says so" >/proc/1/fd/2
-  elif [ "$had" -gt 0 ] && [ "$operator" = 2 ] && [ "$heard" -ge "$had" ] && [ "$now" -ge $((api_tried + 120)) ]; then
-    # Where a policy keeps pods from the API server, missing it is no sign. Then the wait for the
-    # operator must outlast a change of leader.
-    api_tried=$now
-    if reaches_api; then patience=3; else patience=7; fi
-  fi
-done </dev/null >/dev/null 2>&1 &
+self_fence() {
+  newest=0 had=0 heard=0 ended=0 links='' operator=0 operator_heard=0 pause=0 patience=3 api_tried=0
+  while sleep $((heard + ended < had ? 1 : 2)); do
+    # Listing thousands of clients is dear, so then the API server is asked first.
+    if [ "$pause" -gt 0 ] && reaches_api; then
+      pause=$((pause - 1))
+    elif is_alone && { [ "$patience" != 3 ] || ! reaches_api; } && is_alone; then
+      fence
+      # Its replicas have the data, and a snapshot of its own would pass for the newest.
+      hold ""
+      echo "self-fence: cut off, so no client is served until the operator says so" >/proc/1/fd/2
+    elif [ "$had" -gt 0 ] && [ "$operator" = 2 ] && [ "$heard" -ge "$had" ] && [ "$now" -ge $((api_tried + 120)) ]; then
+      # Where a policy keeps pods from the API server, missing it is no sign. Then the wait for the
+      # operator must outlast a change of leader.
+      api_tried=$now
+      if reaches_api; then patience=3; else patience=7; fi
+    fi
+  done
+}
+keep_running self_fence

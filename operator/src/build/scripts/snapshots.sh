@@ -80,6 +80,18 @@ prune() {
     count=$((count - 1))
   done
 }
+keep_snapshots() {
+  while sleep 10; do
+    # A held pod may share its folder with the master.
+    [ "$(setting dbfilename)" = "$name" ] || continue
+    info=$(ask "$(printf 'INFO persistence\r\nINFO memory')")
+    case $info in *saving:0*) ;; *) continue ;; esac
+    # The server leaves its files in the page cache.
+    last_save=${info#*last_success_save:} last_save=${last_save%%[!0-9]*}
+    [ "$last_save" = "$saved" ] || ! sync -f "$dir" || saved=$last_save
+    case $name in *'{'*'}'*) prune ;; esac
+  done
+}
 {
   until dir=$(setting dir) && [ -n "$dir" ]; do sleep 0.05; done
   # A busy server may not answer in time, which looks like an empty name.
@@ -94,14 +106,5 @@ prune() {
     set_file_name "$name"
   fi
   case $dir in *://*) exit ;; esac
-  while sleep 10; do
-    # A held pod may share its folder with the master.
-    [ "$(setting dbfilename)" = "$name" ] || continue
-    info=$(ask "$(printf 'INFO persistence\r\nINFO memory')")
-    case $info in *saving:0*) ;; *) continue ;; esac
-    # The server leaves its files in the page cache.
-    last_save=${info#*last_success_save:} last_save=${last_save%%[!0-9]*}
-    [ "$last_save" = "$saved" ] || ! sync -f "$dir" || saved=$last_save
-    case $name in *'{'*'}'*) prune ;; esac
-  done
+  keep_running keep_snapshots
 } </dev/null >/dev/null 2>&1 &

@@ -144,6 +144,12 @@ pub fn flags(pod: &Pod) -> Flags {
     Flags::new(&words, env, &namespace.collect::<Variables>())
 }
 
+/// None for a pod whose server container is not this operator's.
+pub fn scripts_version(pod: &Pod) -> Option<u32> {
+    let stated = pod.annotations().get(keys::SCRIPTS_VERSION).and_then(|text| text.parse().ok());
+    stated.or(pod.annotations().contains_key(keys::MAX_CLIENTS).then_some(1))
+}
+
 /// Whether a script in it will tell how old its snapshot is.
 pub fn dates_snapshot(pod: &Pod) -> bool {
     let hook = container(pod).and_then(|server| {

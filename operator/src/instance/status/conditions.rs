@@ -322,7 +322,17 @@ pub fn up_to_date(facts: &Facts) -> Finding {
         return finding(None, "InvalidSpec", "The spec cannot be read.");
     }
     let Some(outdated) = pods_where(facts, |member, _| member.outdated) else {
-        return yes("PodsCurrent", "Every pod was made from the current spec.");
+        let is_older = |version| version < build::hooks::SCRIPTS_VERSION;
+        let older = pods_where(facts, |_, pod| pods::scripts_version(pod).is_some_and(is_older));
+        let note = older.map(|pods| {
+            format!(
+                " These keep an older operator's probes and hooks until they are replaced: {pods}."
+            )
+        });
+        return yes(
+            "PodsCurrent",
+            format!("Every pod was made from the current spec.{}", note.unwrap_or_default()),
+        );
     };
     let waits = |reason, why: &str| no(reason, format!("Outdated: {outdated}. {why}."));
     let unfinished = list(shortfalls(facts), "; ");

@@ -3,6 +3,7 @@
 
 mod model;
 mod process;
+mod scripts;
 
 use std::time::Duration;
 

@@ -40,7 +40,7 @@ fn program() -> PathBuf {
 pub struct Server {
     command: Command,
     pub process: Child,
-    dir: PathBuf,
+    pub dir: PathBuf,
     pub port: u16,
     pub admin_port: u16,
 }
