@@ -40,6 +40,7 @@ install: build
 
 # Run the end-to-end tests, or those that match, on the running cluster. They take turns themselves
 e2e *filter: build
+    tests/lab/images released
     {{ lab }} exec cargo test --offline --workspace --test e2e -- --test-threads 200 "$@"
 
 # Run the tests that need no cluster, the contract suite among them
@@ -51,7 +52,7 @@ unit *filter: build
 lint:
     cargo fmt --all --check
     cargo clippy --locked --workspace --all-targets --test e2e -- -D warnings
-    shellcheck --external-sources --source-path SCRIPTDIR dev .ci/run release/* {{ lab }} tests/lab/{backups,images,*.sh}
+    shellcheck --external-sources --source-path SCRIPTDIR dev .ci/run release/* {{ lab }} tests/lab/{backups,images,released,*.sh}
     shellcheck --shell sh operator/src/build/scripts/*.sh operator/src/bin/*/*.sh
     helm lint --strict --quiet --kube-version 1.34.0 charts/dragonfly-operator
     actionlint .github/workflows/*.yaml

@@ -29,6 +29,9 @@ jobs:
       BRIEF: ""
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The upgrade test builds an earlier commit.
+          fetch-depth: 0
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: /usr/local/bin/micromamba

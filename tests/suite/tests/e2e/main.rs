@@ -30,6 +30,7 @@ mod settings;
 mod snapshots;
 mod stalls;
 mod standby;
+mod upgrade;
 mod users;
 mod volumes;
 mod webhooks;
