@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use dragonfly_api::{DragonflyStatus, Record, keys};
-use dragonfly_planner::Cause;
+use dragonfly_planner::{Cause, Observed, Plan};
 use dragonfly_server::Endpoint;
 use k8s_openapi::api::core::v1::{Pod, SecretKeySelector};
 use k8s_openapi::jiff::Timestamp;
@@ -192,6 +192,10 @@ impl Servers for Live {
 }
 
 impl Reporter for Live {
+    fn decided(&self, seen: &Observed, plan: &Plan) {
+        tracing::trace!(?seen, ?plan);
+    }
+
     fn publish(&self, event: Event) {
         self.context.publish(&self.key, &self.uid, event);
     }

@@ -10,7 +10,7 @@ use dragonfly_planner::{Label, Wait};
 
 impl World {
     pub fn disturb(&mut self) {
-        self.faulty = true;
+        (self.faulty, self.disturbed_at) = (true, self.now);
         // The master and its successor are where faults hurt.
         let record = &self.api.record;
         let prominent = record
@@ -217,7 +217,7 @@ impl World {
             });
         }
         self.ask_for_a_working_spec();
-        self.faulty = false;
+        (self.faulty, self.disturbed_at) = (false, self.now);
         self.tell(|_| "the faults end".into());
     }
 

@@ -1,8 +1,9 @@
 //! A model of the API server's objects, the StatefulSet controller, kubelet and the pods' scripts.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use dragonfly_api::{PodId, Record};
+use dragonfly_api::{DragonflyStatus, PodId, Record};
 
 use crate::Time;
 use crate::dragonfly::{Ip, Keys, Link, Process};
@@ -83,6 +84,7 @@ impl Pod {
 pub struct PodObject {
     pub id: PodId,
     pub ip: Ip,
+    pub created: Time,
     pub ready: bool,
     pub running: bool,
     pub template: Template,
@@ -102,6 +104,8 @@ pub struct Api {
     pub claims: BTreeMap<u32, Record>,
     pub pods: [Option<PodObject>; MOST_PODS],
     pub record: Record,
+    /// The rest of the status, which only the real pass writes.
+    pub status: Option<Arc<DragonflyStatus>>,
     pub record_version: u64,
     pub service: Option<Route>,
     pub service_version: u64,
@@ -143,6 +147,21 @@ impl World {
             (self.slots[ordinal].disk, self.slots[ordinal].saved_at) =
                 (process.keys, Some(self.now / 1000));
             self.slots[ordinal].disk_is_damaged = false;
+        }
+    }
+
+    pub fn save_on_request(&mut self, ordinal: usize) -> bool {
+        let works = !self.slots[ordinal].disk_is_full;
+        self.save(ordinal);
+        self.slots[ordinal].proved_at = Some(self.now).filter(|_| works);
+        works
+    }
+
+    /// As the loop that keeps the owned objects does.
+    pub fn remake_service(&mut self) {
+        if self.api.service.is_none() {
+            self.api.service = Some(Route { pin: Some(String::new()), ..Route::default() });
+            self.api.service_version += 1;
         }
     }
 
@@ -302,6 +321,7 @@ impl World {
         self.api.pods[ordinal] = Some(PodObject {
             id,
             ip,
+            created: now,
             ready: false,
             running: false,
             template,

@@ -1,5 +1,5 @@
-//! A deterministic simulation: the operator's real `decide`, run against a model of Dragonfly and
-//! Kubernetes under seeded faults, with the guarantees checked after every step.
+//! A model of Dragonfly and Kubernetes under seeded faults, with the guarantees checked after every
+//! step. Either of two operators runs in it: see [`Subject`].
 
 mod checks;
 pub mod dragonfly;
@@ -8,12 +8,14 @@ mod harm;
 mod kubernetes;
 mod operator;
 mod planned;
+mod real;
 mod world;
 
-use std::ops::Range;
+use std::ops::{DerefMut, Range};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use futures::FutureExt;
 use world::World;
 
 /// Milliseconds since the history began.
@@ -27,26 +29,65 @@ const SILENCE: Time = 45_000;
 /// A broken guarantee.
 pub struct Violation(pub String);
 
-/// Plays one history. If it fails, it is played again to tell its story.
-pub fn play(seed: u64) -> Result<(), String> {
-    let Err(Violation(broken)) = run(&mut World::new(seed, false)) else { return Ok(()) };
-    let mut world = World::new(seed, true);
-    run(&mut world).ok();
-    Err(format!(
-        "{}\nseed {seed}: {broken}\nreplay it with: ./dev simulate 1 {seed}",
-        world.story()
-    ))
+#[derive(Clone, Copy)]
+pub enum Subject {
+    /// The operator's own pass, from the bytes on its connections to its writes.
+    Pass,
+    /// Only the planner, in an imitation of the pass that is far faster, to reach rare histories.
+    Planner,
+}
+
+/// Has time go by in a world, and its operators run.
+trait Driver {
+    fn world(&mut self) -> impl DerefMut<Target = World>;
+    async fn step(&mut self, lapse: Time) -> Result<(), Violation>;
+}
+
+impl Driver for World {
+    fn world(&mut self) -> impl DerefMut<Target = World> {
+        self
+    }
+
+    async fn step(&mut self, lapse: Time) -> Result<(), Violation> {
+        self.now += lapse;
+        self.run_cluster()?;
+        self.run_operators(lapse)
+    }
+}
+
+/// Plays one history, and gives its story if it fails.
+pub fn play(subject: Subject, seed: u64) -> Result<(), String> {
+    let tell = |world: &World, Violation(broken), flag| {
+        format!(
+            "{}\nseed {seed}: {broken}\nreplay it with: ./dev simulate {flag}1 {seed}",
+            world.story()
+        )
+    };
+    if let Subject::Planner = subject {
+        // Telling takes time, so only a history that has failed is played with it.
+        let play = |world: &mut World| run(world).now_or_never().unwrap();
+        return play(&mut World::new(seed, false)).or_else(|_| {
+            let mut world = World::new(seed, true);
+            play(&mut world).map_err(|broken| tell(&world, broken, ""))
+        });
+    }
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.unwrap().block_on(async {
+        let mut driver = real::RealPass::new(World::new(seed, true));
+        run(&mut driver).await.map_err(|broken| tell(&driver.world(), broken, "--pass "))
+    })
 }
 
 /// Plays the histories on all cores. Gives a failure's story, if there is one.
-pub fn play_all(seeds: Range<u64>) -> Result<(), String> {
+pub fn play_all(subject: Subject, seeds: Range<u64>) -> Result<(), String> {
     let (next, failure) = (AtomicU64::new(seeds.start), Mutex::new(Ok(())));
     std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
             scope.spawn(|| {
                 let mut mine = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
                     .take_while(|seed| *seed < seeds.end);
-                if let Err(story) = mine.try_for_each(play) {
+                if let Err(story) = mine.try_for_each(|seed| play(subject, seed)) {
                     next.store(seeds.end, Ordering::Relaxed);
                     *failure.lock().unwrap() = Err(story);
                 }
@@ -56,44 +97,53 @@ pub fn play_all(seeds: Range<u64>) -> Result<(), String> {
     failure.into_inner().unwrap()
 }
 
-fn run(world: &mut World) -> Result<(), Violation> {
+async fn run(driver: &mut impl Driver) -> Result<(), Violation> {
     // Most histories begin with an instance that serves; the rest are disturbed as it starts.
-    if world.dice.u8(..5) > 0 {
-        settle(world)?;
+    if driver.world().dice.u8(..5) > 0 {
+        settle(driver).await?;
     }
-    let calm = world.dice.u32(4..40);
+    let calm = driver.world().dice.u32(4..40);
     for _ in 0..FAULTY_STEPS {
-        if world.dice.u32(..calm) == 0 {
-            world.disturb();
-        }
-        let longest = [5, 5, 100, 100, 400, 900][world.dice.usize(..6)];
-        let lapse = world.dice.u64(1..=longest);
-        world.step(lapse)?;
+        let lapse = {
+            let mut world = driver.world();
+            if world.dice.u32(..calm) == 0 {
+                world.disturb();
+            }
+            let longest = [5, 5, 100, 100, 400, 900][world.dice.usize(..6)];
+            world.dice.u64(1..=longest)
+        };
+        driver.step(lapse).await?;
     }
-    world.end_faults();
-    settle(world)?;
-    let (until, acts) = (world.now + SILENCE, world.acts);
-    while world.now < until {
-        world.step(3000)?;
+    driver.world().end_faults();
+    settle(driver).await?;
+    let acts = driver.world().acts;
+    for _ in 0..SILENCE / 3000 {
+        driver.step(3000).await?;
     }
+    let world = driver.world();
     world.require(world.acts == acts, || {
         "Quiet and true: the operator acted on a settled instance".into()
     })?;
     world.check_converged()
 }
 
-fn settle(world: &mut World) -> Result<(), Violation> {
-    let (began, mut calm_steps) = (world.now, 0);
+async fn settle(driver: &mut impl Driver) -> Result<(), Violation> {
+    let (began, mut calm_steps) = (driver.world().now, 0);
     while calm_steps < 8 {
-        let (converged, acts) = (world.check_converged(), world.acts);
-        if world.now > began + TIME_TO_CONVERGE {
+        let (converged, acts, now) = {
+            let mut world = driver.world();
+            let converged = world.check_converged();
+            world.check_healing(began)?;
+            world.help_if_asked();
+            (converged, world.acts, world.now)
+        };
+        if now > began + TIME_TO_CONVERGE {
             return converged
                 .and(Err(Violation("Quiet and true: the operator never stops acting".into())));
         }
-        world.check_healing(began)?;
-        world.help_if_asked();
-        world.step(if world.now < began + 15_000 { 200 } else { 700 })?;
-        calm_steps = if converged.is_ok() && world.acts == acts { calm_steps + 1 } else { 0 };
+        driver.step(if now < began + 15_000 { 200 } else { 700 }).await?;
+        calm_steps =
+            if converged.is_ok() && driver.world().acts == acts { calm_steps + 1 } else { 0 };
     }
     Ok(())
 }

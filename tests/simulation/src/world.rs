@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use dragonfly_api::Record;
+use dragonfly_planner::Server;
 
 use crate::checks::Truth;
 use crate::dragonfly::{EXPIRING, Ip, Keys, Link, Process};
@@ -41,6 +42,9 @@ pub struct World {
     pub truth: Truth,
     /// How many steps operators have taken.
     pub acts: u64,
+    /// How often the cluster has run.
+    pub steps: u64,
+    pub disturbed_at: Time,
     pub faulty: bool,
     last_id: u32,
     story: Option<String>,
@@ -74,6 +78,8 @@ impl World {
             backups: Vec::new(),
             truth: Truth::default(),
             acts: 0,
+            steps: 0,
+            disturbed_at: 0,
             faulty: false,
             last_id: STRANGERS_ID,
             story: told.then(String::new),
@@ -149,13 +155,16 @@ impl World {
         self.processes().filter(|(_, replica)| replica.is_attached_to(master))
     }
 
-    pub fn step(&mut self, lapse: Time) -> Result<(), Violation> {
-        self.now += lapse;
+    pub fn run_cluster(&mut self) -> Result<(), Violation> {
+        self.steps += 1;
         for ordinal in 0..self.slots.len() {
             self.run_kubelet(ordinal);
             self.replicate(ordinal)?;
         }
-        self.run_clients()?;
+        self.run_clients()
+    }
+
+    pub fn run_operators(&mut self, lapse: Time) -> Result<(), Violation> {
         self.deliver_late_commands()?;
         for index in 0..self.operators.len() {
             // A step takes milliseconds, so several fit into a longer lapse.
@@ -273,6 +282,14 @@ impl World {
             }
         }
         Ok(())
+    }
+
+    pub fn report(&self, process: &Process) -> Server {
+        let online = self.attached(process).filter(|(_, replica)| {
+            replica.upstream.as_ref().is_some_and(|upstream| upstream.link == Link::Online)
+        });
+        let online = online.filter_map(|(ordinal, _)| Some(self.slots[ordinal].pod.as_ref()?.ip));
+        process.report(online, self.now)
     }
 
     /// The replicas whose acknowledgements reach the master in `ordinal`.

@@ -1,8 +1,13 @@
-//! The histories that CI plays. `./dev simulate` plays a million.
+//! The histories that CI plays. `./dev simulate` plays more.
+
+use dragonfly_simulation::{Subject, play_all};
 
 #[test]
-fn twenty_thousand_histories_keep_the_guarantees() {
-    if let Err(story) = dragonfly_simulation::play_all(0..20_000) {
-        panic!("\n{story}");
-    }
+fn the_planner_keeps_the_guarantees() {
+    play_all(Subject::Planner, 0..20_000).unwrap_or_else(|story| panic!("\n{story}"));
+}
+
+#[test]
+fn the_real_pass_keeps_the_guarantees() {
+    play_all(Subject::Pass, 0..100).unwrap_or_else(|story| panic!("\n{story}"));
 }

@@ -59,6 +59,7 @@ impl<E: Environment> Reconciler<E> {
 
     /// Keeps what later passes need of a plan, and starts what outlasts this one.
     pub(super) fn note_plan(&mut self, Decision { seen, plan, .. }: &Decision) {
+        self.environment.decided(seen, plan);
         self.is_promoting = matches!(plan.verdict, Verdict::Promoting(_));
         self.connections.set_paces(seen, plan, self.environment.slowdown());
         for step in &plan.repairs {

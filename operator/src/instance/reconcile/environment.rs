@@ -2,7 +2,7 @@
 //! and the simulation for its model.
 
 use dragonfly_api::{DragonflyStatus, PodId, Record};
-use dragonfly_planner::{Cause, Marks};
+use dragonfly_planner::{Cause, Marks, Observed, Plan};
 use dragonfly_server::Endpoint;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, SecretKeySelector, Service};
@@ -82,6 +82,8 @@ pub trait Servers {
 }
 
 pub trait Reporter {
+    /// Told of each plan that is about to be carried out.
+    fn decided(&self, seen: &Observed, plan: &Plan);
     fn publish(&self, event: Event);
     fn count_master_change(&self, cause: Cause);
     fn count_failed_pass(&self);

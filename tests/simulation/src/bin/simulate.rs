@@ -1,21 +1,24 @@
-//! `simulate HISTORIES [FIRST_SEED]`
+//! `simulate [--pass] HISTORIES [FIRST_SEED]`
 
 use std::process::ExitCode;
 use std::time::Instant;
 
+use dragonfly_simulation::Subject;
+
 fn main() -> ExitCode {
-    let numbers: Result<Vec<u64>, _> =
-        std::env::args().skip(1).map(|number| number.parse()).collect();
+    let mut words = std::env::args().skip(1).peekable();
+    let subject = words.next_if_eq("--pass").map_or(Subject::Planner, |_| Subject::Pass);
+    let numbers: Result<Vec<u64>, _> = words.map(|number| number.parse()).collect();
     let (count, first) = match numbers.as_deref() {
         Ok([count]) => (*count, 0),
         Ok([count, first]) => (*count, *first),
         _ => {
-            eprintln!("usage: simulate HISTORIES [FIRST_SEED]");
+            eprintln!("usage: simulate [--pass] HISTORIES [FIRST_SEED]");
             return ExitCode::from(2);
         }
     };
     let started = Instant::now();
-    match dragonfly_simulation::play_all(first..first.saturating_add(count)) {
+    match dragonfly_simulation::play_all(subject, first..first.saturating_add(count)) {
         Ok(()) => println!("{count} histories kept the guarantees, in {:.0?}", started.elapsed()),
         Err(story) => {
             println!("{story}");

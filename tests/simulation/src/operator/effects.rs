@@ -1,10 +1,11 @@
-//! What each step does to the servers and to Kubernetes. It follows `controller/act/` and
-//! `server/session.rs`.
+//! What each step does to the servers and to Kubernetes. It follows `reconcile/act/` and
+//! the server crate's `Session`.
 
 use dragonfly_api::PodId;
 
 use super::{Pass, ordinal};
 use crate::dragonfly::Process;
+use crate::kubernetes::Api;
 use crate::world::{API, World};
 use crate::{Time, Violation};
 use dragonfly_planner::{Route, Step};
@@ -30,17 +31,7 @@ impl World {
             }
             Step::Disconnect(pod) | Step::Save(pod) => pod,
             Step::Follow { replica: pod, .. } | Step::CatchUp { successor: pod, .. } => pod,
-            _ => {
-                let written = self.linked(node, API) && self.write(pass, step);
-                // Replies to its own writes keep the cache current, even with no watch.
-                let cache = &mut self.operators[index].cache;
-                match step {
-                    Step::Record(record, _) if written => cache.record = record.clone(),
-                    Step::Route(..) if written => cache.service.clone_from(&self.api.service),
-                    _ => {}
-                }
-                return Ok(written);
-            }
+            _ => return Ok(self.linked(node, API) && self.write(index, &mut pass.view, step)),
         };
         let (target, replid) = (ordinal(pod), pass.sessions[&pod.uid]);
         self.require(replid != Self::stranger().replid, || {
@@ -72,9 +63,7 @@ impl World {
                 self.check_followed(target, &before, pass.sessions[&master.uid]).map(|()| true)
             }
             Step::Save(pod) => {
-                let works = !self.slots[target].disk_is_full;
-                self.save(target);
-                self.slots[target].proved_at = Some(now).filter(|_| works);
+                let works = self.save_on_request(target);
                 self.operators[index].last_save = Some((pod.clone(), now, works));
                 Ok(true)
             }
@@ -148,26 +137,27 @@ impl World {
             .is_some_and(|offset| offset >= target))
     }
 
-    fn write(&mut self, pass: &mut Pass, step: &Step) -> bool {
+    pub fn write(&mut self, index: usize, view: &mut Api, step: &Step) -> bool {
         let api = &mut self.api;
         match step {
-            Step::Record(record, _) if api.record_version == pass.view.record_version => {
+            Step::Record(record, _) if api.record_version == view.record_version => {
                 let copies = api.service.iter().map(|route| &route.record).chain([&api.record]);
                 let old = copies
                     .filter_map(|copy| copy.master.as_ref())
                     .filter(|old| Some(*old) != record.master.as_ref());
                 api.demoted.extend(old.map(|old| (old.uid.clone(), self.now)));
-                self.backups.push(std::mem::replace(&mut api.record, record.clone()));
+                let before = std::mem::replace(&mut api.record, record.clone());
+                self.backups.extend((before != *record).then_some(before));
                 api.record_version += 1;
-                pass.view.record_version = api.record_version;
+                view.record_version = api.record_version;
             }
             Step::Route(pod, record)
-                if api.service_version == pass.view.service_version && api.service.is_some() =>
+                if api.service_version == view.service_version && api.service.is_some() =>
             {
                 api.service = Some(Route { pin: Some(pod.name.clone()), record: record.clone() });
                 api.service_version += 1;
             }
-            Step::Resize(size) if api.size_version == pass.view.size_version => {
+            Step::Resize(size) if api.size_version == view.size_version => {
                 (api.size, api.size_version) = (*size as usize, api.size_version + 1)
             }
             Step::Stamp(ordinal, record) => drop(api.claims.insert(*ordinal, record.clone())),
@@ -185,6 +175,17 @@ impl World {
                 }
             }
             _ => return false,
+        }
+        // Replies to its own writes keep the cache current, even with no watch.
+        let cache = &mut self.operators[index].cache;
+        match step {
+            Step::Record(record, _) => {
+                (cache.record, cache.record_version) = (record.clone(), api.record_version)
+            }
+            Step::Route(..) => {
+                (cache.service, cache.service_version) = (api.service.clone(), api.service_version)
+            }
+            _ => {}
         }
         true
     }
@@ -215,7 +216,7 @@ impl World {
     }
 }
 
-pub(super) fn brief(step: &Step) -> String {
+pub fn brief(step: &Step) -> String {
     let name = |pod: &Option<PodId>| pod.as_ref().map_or("-".into(), |pod| pod.name.clone());
     match step {
         Step::Record(record, cause) => {

@@ -1,5 +1,4 @@
-//! The operator's process around `decide`: the Lease, caches and heartbeats. It follows
-//! `controller/`, one step at a time.
+//! An operator's process: its Lease and caches, and a fast imitation of its pass.
 
 mod effects;
 
@@ -9,17 +8,15 @@ use std::time::Duration;
 
 use dragonfly_api::PodId;
 
-use crate::dragonfly::{Ip, Link, Process, address};
+use crate::dragonfly::{Ip, Process, address};
 use crate::kubernetes::{Api, Firewall, PodObject};
 use crate::planned::zone;
 use crate::world::{API, Dialled, World};
 use crate::{Time, Violation};
 use dragonfly_planner::{
-    self, Member, Observed, Plan, Report, Route, SaveBeforeStop, Step, Storage, Timers, Verdict,
-    Wait,
+    self, Member, Observed, Plan, Report, SaveBeforeStop, Step, Storage, Timers, Verdict, Wait,
 };
-pub use effects::Late;
-use effects::brief;
+pub use effects::{Late, brief};
 
 const LEASE: Time = 5_000;
 const TENURE: Time = 4_000;
@@ -31,15 +28,17 @@ pub struct Operator {
     /// Its watches deliver nothing.
     pub deaf: bool,
     pub waits_for: Option<Wait>,
-    leads_until: Time,
-    cache: Api,
+    pub leads_until: Time,
+    /// Another for each time that it begins to lead.
+    pub term: u64,
+    pub cache: Api,
     timers: Timers,
     /// By address: how it fails to answer, and since when.
     unanswered: BTreeMap<Ip, (Unanswered, Time)>,
     /// By address, the process to which the heartbeat has a connection, or had until that ended.
     connections: BTreeMap<Ip, u32>,
     /// The UIDs of the pods that have ever answered it.
-    reached: BTreeSet<String>,
+    pub reached: BTreeSet<String>,
     /// Which pod it had save, when, and whether that worked.
     last_save: Option<(PodId, Time, bool)>,
     pass: Option<Pass>,
@@ -75,6 +74,7 @@ impl Operator {
             deaf: false,
             waits_for: None,
             leads_until: 0,
+            term: 0,
             cache: Api::default(),
             timers: Timers::default(),
             unanswered: BTreeMap::new(),
@@ -93,7 +93,7 @@ impl Operator {
         (self.timers, self.pass, self.waits_for) = (Timers::default(), None, None);
         self.unanswered.clear();
         self.connections.clear();
-        self.last_save = None;
+        (self.last_save, self.term) = (None, 0);
     }
 }
 
@@ -102,13 +102,13 @@ pub fn ordinal(pod: &PodId) -> usize {
 }
 
 impl World {
-    /// One observation or one step. Says whether there is more to do at once.
-    pub fn run_operator(&mut self, index: usize) -> Result<bool, Violation> {
+    /// Says whether the operator runs and leads.
+    pub fn keep_lease(&mut self, index: usize) -> bool {
         let (now, node) = (self.now, self.operators[index].node);
         let (reaches_api, powered) = (self.linked(node, API), self.powered[node]);
         let operator = &mut self.operators[index];
         if operator.stopped || operator.frozen || !powered {
-            return Ok(false);
+            return false;
         }
         if now >= operator.leads_until {
             operator.step_down();
@@ -123,8 +123,26 @@ impl World {
         }
         if now >= operator.leads_until {
             self.try_pods(index);
+            return false;
+        }
+        if operator.term == 0 {
+            operator.term = self.steps + 1;
+        }
+        true
+    }
+
+    pub fn deliver_watch_events(&mut self, index: usize) {
+        if self.linked(self.operators[index].node, API) && !self.operators[index].deaf {
+            self.operators[index].cache.clone_from(&self.api);
+        }
+    }
+
+    /// One observation or one step. Says whether there is more to do at once.
+    pub fn run_operator(&mut self, index: usize) -> Result<bool, Violation> {
+        if !self.keep_lease(index) {
             return Ok(false);
         }
+        let (now, operator) = (self.now, &mut self.operators[index]);
         if operator.pass.as_ref().is_some_and(|pass| pass.held_until > Some(now)) {
             self.beat(index);
             return Ok(false);
@@ -137,7 +155,7 @@ impl World {
         Ok(self.operators[index].pass.is_some())
     }
 
-    /// As a standby does.
+    /// As a follower does.
     fn try_pods(&mut self, index: usize) {
         for (target, object) in self.api.pods.iter().enumerate() {
             let Some(PodObject { id, .. }) = object else { continue };
@@ -166,9 +184,7 @@ impl World {
 
     fn observe(&mut self, index: usize) -> Result<(), Violation> {
         let reaches_api = self.linked(self.operators[index].node, API);
-        if reaches_api && !self.operators[index].deaf {
-            self.operators[index].cache.clone_from(&self.api);
-        }
+        self.deliver_watch_events(index);
         let mut view = self.operators[index].cache.clone();
         let (mut plan, mut sessions) = self.decide(index, &view);
         if !plan.is_idle() && view != self.api {
@@ -178,27 +194,12 @@ impl World {
             view = self.api.clone();
             (plan, sessions) = self.decide(index, &view);
         }
-        if view.service.is_none() && self.api.service.is_none() && reaches_api {
-            self.api.service = Some(Route { pin: Some(String::new()), ..Route::default() });
-            self.api.service_version += 1;
+        if view.service.is_none() && reaches_api {
+            self.remake_service();
         }
         self.arm(&plan, &sessions);
-        if view == self.api {
-            self.check_planned(&plan, &sessions)?;
-            if !plan.is_idle() {
-                let Operator { node, reached, .. } = &self.operators[index];
-                self.check_harm(&plan, *node, &sessions.values().copied().collect(), reached)?;
-            }
-        }
-        let waits_for =
-            if let Verdict::Waiting(wait) = &plan.verdict { Some(wait.clone()) } else { None };
-        if waits_for != self.operators[index].waits_for {
-            self.tell(|_| format!("operator {index} waits for: {waits_for:?}"));
-        }
-        self.operators[index].waits_for = waits_for;
+        self.judge(index, &plan, &sessions, view == self.api)?;
         if !plan.is_idle() && reaches_api {
-            self.check_resyncs(&plan, &sessions)?;
-            self.truth.note_plan(&plan, &view, &self.slots, &sessions);
             plan.repairs.iter().for_each(|step| self.operators[index].timers.note(step));
             let critical = plan.steps.len();
             let master =
@@ -282,12 +283,7 @@ impl World {
     fn ask(&mut self, index: usize, object: &PodObject) -> (Report, Option<u32>) {
         let (now, ip) = (self.now, object.ip);
         let answer = |world: &Self, process: &Process| {
-            let online = world.attached(process).filter(|(_, replica)| {
-                replica.upstream.as_ref().is_some_and(|upstream| upstream.link == Link::Online)
-            });
-            let online =
-                online.filter_map(|(ordinal, _)| Some(world.slots[ordinal].pod.as_ref()?.ip));
-            (Report::Answered(process.report(online, now)), Some(process.replid))
+            (Report::Answered(world.report(process)), Some(process.replid))
         };
         let connected = self.operators[index].connections.get(&ip).copied();
         let answered = match self.dial(self.operators[index].node, ip) {
