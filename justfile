@@ -80,7 +80,7 @@ try-release: build release
 simulate histories="1000000" first_seed="0": build
     {{ bin }}/simulate "$@"
 
-# Remove each of the election's guards in a copy, and see the simulation catch it
+# Remove each guard of the planner and the pass in a copy, and see the simulation catch it
 guards *filter: build
     {{ bin }}/guards "$@"
 

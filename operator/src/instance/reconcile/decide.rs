@@ -30,12 +30,14 @@ impl<E: Environment> Reconciler<E> {
     pub(super) async fn decide(&mut self, cached: KubeState) -> Result<Option<Decision>, Error> {
         let first = self.plan(cached);
         if first.plan.is_idle() {
+            self.connections.keep(&[&first.state]);
             return Ok(Some(first));
         }
         debug!(verdict = ?first.plan.verdict, "confirming");
         let alarm = self.connections.alarm(first.seen.timeouts);
         let reading = self.environment.read(&first.state, first.lane());
         let Some(live) = unless(alarm, reading).await.transpose()? else { return Ok(None) };
+        self.connections.keep(&[&first.state, &live]);
         if !live.has_same_pods(&first.state) {
             self.connections.observe(&*self.environment, &live).await;
         }

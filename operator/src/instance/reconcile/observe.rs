@@ -81,14 +81,22 @@ impl Connections {
         self.all.get(uid).map(Box::as_ref)
     }
 
+    fn to(&self, pod: &Pod) -> Option<&Connection> {
+        let connection = self.get(pod.metadata.uid.as_ref()?)?;
+        (pods::ip(pod) == Some(connection.endpoint.address.ip())).then_some(connection)
+    }
+
+    /// Closes those that no view has. While a watch is late, the cache and the live read have other
+    /// pods, and a heartbeat that began anew with each would never time a failure.
+    pub fn keep(&mut self, views: &[&KubeState]) {
+        self.all.retain(|uid, connection| views.iter().any(|state| connection.is_in(state, uid)));
+    }
+
     /// Asks all pods at once, so that a dead one costs one wait at most.
     pub async fn observe(&mut self, servers: &impl Servers, state: &KubeState) {
-        self.all.retain(|uid, connection| {
-            state.pod(uid).and_then(pods::ip) == Some(connection.endpoint.address.ip())
-        });
         for (_, pod) in &state.pods {
             let uid = pods::id(pod).uid;
-            if !self.all.contains_key(&uid)
+            if self.to(pod).is_none()
                 && let Some(endpoint) = servers.endpoint(pod)
             {
                 let connection =
@@ -96,18 +104,18 @@ impl Connections {
                 self.all.insert(uid, Box::new(connection));
             }
         }
-        join_all(self.all.values_mut().map(|connection| connection.ask())).await;
-        let answered = self
-            .all
-            .iter()
-            .filter(|(_, connection)| matches!(connection.report, Report::Answered(_)));
+        let asked = self.all.iter_mut().filter(|(uid, connection)| connection.is_in(state, uid));
+        join_all(asked.map(|(_, connection)| connection.ask())).await;
+        let answered = self.all.iter().filter(|(uid, connection)| {
+            connection.is_in(state, uid) && matches!(connection.report, Report::Answered(_))
+        });
         answered.for_each(|(uid, _)| servers.note_reached(uid));
     }
 
     pub fn members(&self, state: &KubeState, now: Timestamp) -> Vec<Member> {
         let has_history = state.resource.status.record.is_some();
         let member = |(ordinal, pod): &(u32, Arc<Pod>)| {
-            let connection = self.get(&pods::id(pod).uid);
+            let connection = self.to(pod);
             let report = connection.map_or(Report::Down, |connection| {
                 connection.report(pods::dates_snapshot(pod), has_history)
             });
@@ -216,6 +224,10 @@ impl Connection {
             report: Report::Down,
             details: ServerDetails::default(),
         }
+    }
+
+    fn is_in(&self, state: &KubeState, uid: &str) -> bool {
+        state.pod(uid).and_then(pods::ip) == Some(self.endpoint.address.ip())
     }
 
     /// A snapshot counts as loading until it is dated, so that it is ranked by its time.

@@ -6,7 +6,6 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-const HISTORIES: &str = "40000";
 const ELECTION: &str = "planner/src/master/election.rs";
 const RANKING: &str = "planner/src/master/ranking.rs";
 const CHANGE: &str = "planner/src/master/change.rs";
@@ -18,14 +17,16 @@ const REPLICATION: &str = "planner/src/replication.rs";
 const ROLLOUT: &str = "planner/src/rollout/mod.rs";
 const SCALING: &str = "planner/src/scaling.rs";
 const DECIDE: &str = "planner/src/lib.rs";
-/// These stand for guards in `server/`, `controller/` and the pod template, which the model mirrors.
+/// These stand for guards in the pass and the pod template, which the model mirrors.
 const MODEL_OPERATOR: &str = "tests/simulation/src/operator/mod.rs";
 const MODEL_EFFECTS: &str = "tests/simulation/src/operator/effects.rs";
 const MODEL_SERVER: &str = "tests/simulation/src/dragonfly.rs";
 
 /// The name, the file, the text, and what takes its place.
+type Guard = (&'static str, &'static str, &'static str, &'static str);
+
 #[rustfmt::skip]
-const GUARDS: &[(&str, &str, &str, &str)] = &[
+const GUARDS: &[Guard] = &[
     ("the furthest replica wins", RANKING, "offset: server.offset,", "offset: None,"),
     ("data beats no data", RANKING, "has_keys: server.keys > 0,", "has_keys: false,"),
     ("a fragment is not promoted", OBSERVED, "!self.loading && (self.is_master() || self.offset.is_some())", "!self.loading"),
@@ -63,6 +64,14 @@ const GUARDS: &[(&str, &str, &str, &str)] = &[
     ("a stale cache is not acted on", MODEL_OPERATOR, "!plan.is_idle() && view != self.api", "false"),
 ];
 
+/// Only a simulation of the operator's own pass can notice these.
+#[rustfmt::skip]
+const IN_THE_PASS: &[Guard] = &[
+    ("pass: a command is not as old as its connection", "server/src/clients.rs", r#"self.field("idle")"#, r#"self.field("age")"#),
+    ("pass: a refusal alone is no death", "server/src/heartbeat.rs", "Refused)) if has_ended", "Refused)) if has_ended || true"),
+    ("pass: a late watch ends no heartbeat", "operator/src/instance/reconcile/observe.rs", "        for (_, pod) in &state.pods {", "self.keep(&[state]); for (_, pod) in &state.pods {"),
+];
+
 fn main() -> Result<(), Box<dyn Error>> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let copy = root.join("target/guards");
@@ -72,7 +81,11 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let word = std::env::args().nth(1).unwrap_or_default();
     let mut missed = 0;
-    for (name, file, text, stand_in) in GUARDS.iter().filter(|(name, ..)| name.contains(&word)) {
+    let planner = GUARDS.iter().map(|guard| (guard, &["40000"][..]));
+    let all = planner.chain(IN_THE_PASS.iter().map(|guard| (guard, &["--pass", "2000"][..])));
+    for ((name, file, text, stand_in), histories) in
+        all.filter(|((name, ..), _)| name.contains(&word))
+    {
         let source = fs::read_to_string(root.join(file))?;
         if source.matches(text).count() != 1 {
             return Err(format!("\"{name}\": {file} must hold `{text}` exactly once").into());
@@ -86,10 +99,11 @@ fn main() -> Result<(), Box<dyn Error>> {
             "dragonfly-simulation",
             "--bin",
             "simulate",
-            HISTORIES,
+            "--",
         ];
         let output = Command::new("cargo")
             .args(run)
+            .args(histories)
             .env("CARGO_TARGET_DIR", copy.join("target"))
             .current_dir(&copy)
             .output()?;

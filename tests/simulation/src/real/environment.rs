@@ -23,11 +23,11 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
 use super::{Leader, network, objects};
-use crate::Time;
 use crate::kubernetes::Api;
 use crate::operator::brief;
 use crate::planned::zone;
 use crate::world::{API, MOST_PODS};
+use crate::{Time, Violation};
 
 const CALL_DEADLINE: Duration = Duration::from_secs(3);
 /// A heartbeat shows a change within this time. Until then a plan may rest on how things were.
@@ -103,6 +103,15 @@ impl Kubernetes for Leader {
     }
 
     fn cached(&self) -> Option<KubeState> {
+        let (now, mut passes) = (self.cluster.world().now, self.passes.lock().unwrap());
+        *passes = (now, if passes.0 == now { passes.1 + 1 } else { 1 });
+        // No time would ever go by.
+        let spins = passes.1 > 200;
+        if spins {
+            return self
+                .cluster
+                .change(|_| Err(Violation("Quiet and true: the passes never pause".into())));
+        }
         Some(self.cluster.objects.state(&self.cluster.world().operators[self.index].cache))
     }
 

@@ -67,6 +67,8 @@ struct Leader {
     index: usize,
     node: usize,
     turns: Arc<Semaphore>,
+    /// When the last pass began, and how many did at that instant.
+    passes: Arc<Mutex<(Time, u32)>>,
     /// By address, the process that last gave a report, and at which step of the world.
     readings: Arc<Mutex<BTreeMap<u8, (u32, u64)>>>,
 }
@@ -140,7 +142,14 @@ impl RealPass {
             }
             let running = running.get_or_insert_with(|| {
                 let (cluster, turns) = (self.cluster.clone(), Arc::new(Semaphore::new(1)));
-                let leader = Leader { cluster, index, node, turns, readings: Arc::default() };
+                let leader = Leader {
+                    cluster,
+                    index,
+                    node,
+                    turns,
+                    passes: Arc::default(),
+                    readings: Arc::default(),
+                };
                 let wake = Arc::new(Notify::new());
                 let reconciler = Reconciler::new(Arc::new(leader), objects::UID, wake.clone());
                 let _task = JoinSet::from_iter([reconciler.run()]);
