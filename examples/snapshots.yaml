@@ -1,4 +1,4 @@
-# Each pod saves to a claim of its own, so the data outlives the loss of all pods at once.
+# Each pod saves to a PVC of its own, so the data outlives the loss of all pods at once.
 apiVersion: dragonflydb.io/v1alpha1
 kind: Dragonfly
 metadata:
