@@ -35,7 +35,7 @@ pub const ELECT: &str = "dragonflydb.io/elect";
 /// Annotation on a `Dragonfly`: a version that may be rolled back to, although it may be unable
 /// to load the data.
 pub const ALLOW_DOWNGRADE: &str = "dragonflydb.io/allow-downgrade";
-/// Annotation on the Service and on masters' claims: a copy of `status.record` that outlives the status.
+/// Annotation on the Service and on masters' PVCs: a copy of `status.record` that outlives the status.
 pub const RECORD: &str = "dragonflydb.io/record";
 /// Annotation on owned objects: the label and annotation keys that the operator put there.
 pub const MANAGED_KEYS: &str = "dragonflydb.io/managed-keys";
@@ -44,9 +44,9 @@ pub const MANAGED_KEYS: &str = "dragonflydb.io/managed-keys";
 pub const MADE_AS: &str = "dragonflydb.io/made-as";
 /// Annotation on the StatefulSet while the spec or the operator's flag names its image.
 pub const IMAGE_GIVEN: &str = "dragonflydb.io/image-given";
-/// Annotation on the StatefulSet: a digest of the claim templates that the spec asked for.
+/// Annotation on the StatefulSet: a digest of the PVC templates that the spec asked for.
 pub const CLAIMS_DIGEST: &str = "dragonflydb.io/claims-digest";
-/// Annotation on the disruption budget, while it allows no eviction because no replica is synced.
+/// Annotation on the PodDisruptionBudget, while it allows no eviction because no replica is synced.
 pub const SOLE_COPY: &str = "dragonflydb.io/sole-copy";
 /// Annotation on pods: the users and settings that the operator has put on the server, as JSON.
 pub const APPLIED: &str = "dragonflydb.io/applied";

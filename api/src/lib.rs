@@ -10,7 +10,7 @@ mod cron;
 mod failover;
 pub mod keys;
 pub mod limits;
-mod planned;
+mod rollout;
 mod spec;
 mod standby;
 mod status;
@@ -19,7 +19,7 @@ mod validation;
 
 pub use config::Setting;
 pub use failover::Failover;
-pub use planned::*;
+pub use rollout::*;
 pub use spec::*;
 pub use standby::ReplicaOf;
 pub use status::*;

@@ -100,7 +100,7 @@ pub struct DragonflySpec {
     /// Moves cold values to disk.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tiering: Option<Tiering>,
-    /// Lets the pods' claims go with the instance or in a scale-down. Unset, they are kept.
+    /// Lets the pods' PVCs go with the instance or in a scale-down. Unset, they are kept.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim_retention: Option<ClaimRetention>,
     /// The Service that leads to the master.
@@ -112,7 +112,7 @@ pub struct DragonflySpec {
     /// Adds a headless Service that lists every pod, Ready or not. `{}` is enough.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub headless_service: Option<HeadlessService>,
-    /// The disruption budget, `maxUnavailable: 1` unless set. A lone pod has none.
+    /// The PodDisruptionBudget, `maxUnavailable: 1` unless set. A single-pod instance has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pdb: Option<DisruptionBudget>,
     /// Admits clients from the instance's namespace only, and keeps the admin port for the
@@ -231,11 +231,11 @@ pub struct NetworkPolicy {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Snapshot {
-    /// The folder, or an `s3://` path. A claim is mounted here. Unset, it is
+    /// The folder, or an `s3://` path. A PVC is mounted here. Unset, it is
     /// `/dragonfly/snapshots`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dir: Option<String>,
-    /// When to save, as five cron fields. Needs a claim or `dir`.
+    /// When to save, as five cron fields. Needs a PVC or `dir`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256))]
     pub cron: Option<String>,
@@ -249,10 +249,10 @@ pub struct Snapshot {
     /// Has Velero save a snapshot before it copies a pod's volume. `{}` is enough.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub velero_hook: Option<VeleroHook>,
-    /// Gives each pod a claim of its own, named `df-<pod>`.
+    /// Gives each pod a PVC of its own, named `df-<pod>`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub persistent_volume_claim_spec: Option<PersistentVolumeClaimSpec>,
-    /// One claim that all pods mount, in place of `persistentVolumeClaimSpec`.
+    /// One PVC that all pods mount, in place of `persistentVolumeClaimSpec`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub existing_persistent_volume_claim_name: Option<String>,
 }
@@ -276,7 +276,7 @@ impl Default for VeleroHook {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Tiering {
-    /// Gives each pod a claim for those values, named `tiering-<pod>`.
+    /// Gives each pod a PVC for those values, named `tiering-<pod>`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub persistent_volume_claim_spec: Option<PersistentVolumeClaimSpec>,
 }

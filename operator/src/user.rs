@@ -28,7 +28,7 @@ pub async fn write_statuses(context: &Context, due: impl Stream<Item = ScheduleR
         let (key, mut has_failed) = (Key { namespace, name: String::new() }, false);
         for user in context.users.of(&key) {
             let Err(error) = write(context, &key, &user).await else { continue };
-            if !error.is_outdated() {
+            if !error.is_stale_view() {
                 warn!(%error, user = user.name_any(), "cannot write a user's status; trying on");
             }
             has_failed = true;

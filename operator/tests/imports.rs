@@ -10,7 +10,7 @@ const LAYERS: [&[&str]; 9] = [
     &["instance::status"],
     &["instance::reconcile", "instance::resources", "instance::server_config"],
     &["telemetry"],
-    &["instance::live", "flags"],
+    &["instance::in_cluster", "flags"],
     &["instance::task", "user", "endpoints"],
     &["controller"],
     &["released"],

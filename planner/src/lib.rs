@@ -48,7 +48,7 @@ fn plan(view: &View) -> Plan {
     }
     match election::choose(view) {
         Choice::Elect { winner, cause, passed_over } => {
-            change::elect(view, winner, cause, passed_over)
+            change::plan_for_winner(view, winner, cause, passed_over)
         }
         Choice::Wait(wait) => {
             let mut repairs = rollout::without_master(view);

@@ -18,7 +18,7 @@ pub struct Observed {
     pub size: u32,
     /// Whether a pod that was created now would be as the spec asks.
     pub applied: bool,
-    /// The snapshot claims, with or without a pod, by ordinal. Each has the record as it was when
+    /// The snapshot PVCs, with or without a pod, by ordinal. Each has the record as it was when
     /// its pod last became master.
     pub claims: BTreeMap<u32, Record>,
     /// The outside master that the spec names, as `host:port`.
@@ -99,7 +99,7 @@ pub struct Member {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Storage {
     None,
-    /// One claim or bucket for all pods.
+    /// One PVC or bucket for all pods.
     Shared,
     /// A bucket path that another instance saves to.
     Foreign,
@@ -192,12 +192,12 @@ pub enum Role {
 
 /// A member that answered.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Live<'a> {
+pub(crate) struct Answering<'a> {
     pub member: &'a Member,
     pub server: &'a Server,
 }
 
-impl Deref for Live<'_> {
+impl Deref for Answering<'_> {
     type Target = Member;
 
     fn deref(&self) -> &Member {
@@ -206,7 +206,7 @@ impl Deref for Live<'_> {
 }
 
 impl Observed {
-    /// The status, the Service and the claims each hold the record, and any can be wiped or rewound.
+    /// The status, the Service and the PVCs each hold the record, and any can be wiped or rewound.
     pub fn latest_record(&self) -> &Record {
         let age = |record: &Record| (record.epoch, record.successor.is_none());
         let copies = self.routes.iter().map(|route| &route.record).chain(self.claims.values());
@@ -234,7 +234,7 @@ impl Observed {
             .filter(|request| last.is_none_or(|last| last.request != *request))
     }
 
-    pub(crate) fn live(&self) -> impl Iterator<Item = Live<'_>> {
+    pub(crate) fn live(&self) -> impl Iterator<Item = Answering<'_>> {
         self.members.iter().filter_map(Member::live)
     }
 
@@ -256,8 +256,8 @@ impl Member {
         }
     }
 
-    pub(crate) fn live(&self) -> Option<Live<'_>> {
-        self.server().map(|server| Live { member: self, server })
+    pub(crate) fn live(&self) -> Option<Answering<'_>> {
+        self.server().map(|server| Answering { member: self, server })
     }
 
     /// It may be running, and taking writes, for all we know.

@@ -25,7 +25,9 @@ pub enum Step {
     /// Store the record by compare-and-swap. A cause marks a change that people will ask about.
     Record(Record, Option<Cause>),
     /// Shut the door, and close every client's connection.
+    /// Set `maxclients` to 0, which shuts the door, and close the clients' connections.
     Fence(PodId),
+    /// Put `maxclients` back, which opens the door.
     Open(PodId),
     /// Give the successor a moment to reach the fenced master's offset, and fail if it does not.
     CatchUp {
@@ -34,6 +36,7 @@ pub enum Step {
     },
     /// `REPLICAOF NO ONE`. The next steps need not wait for the reply.
     Promote(PodId),
+    /// Set the pod's labels and its readiness gate.
     Mark(PodId, Marks),
     /// Pin the Services to the pod, and store the record's copy on them.
     Route(PodId, Record),
@@ -42,18 +45,18 @@ pub enum Step {
         replica: PodId,
         master: PodId,
     },
-    /// Delete a pod that no command can help.
+    /// Delete a pod that no command can help, within a second and past the PodDisruptionBudget.
     Evict(PodId, Eviction),
     /// Delete an outdated pod, with its whole grace period.
     Replace(PodId),
     /// Set the StatefulSet's size.
     Resize(u32),
-    /// Make the disruption budget refuse every eviction of a Ready pod, or put it back.
+    /// Make the PodDisruptionBudget refuse every eviction of a Ready pod, or put it back.
     CloseBudget(bool),
     Schedule(PodId, bool),
     /// Hold the pod's saves, or let them go on.
     AllowSaving(PodId, bool),
-    /// Store the record's copy on the claim of this ordinal.
+    /// Store the record's copy on the PVC of this ordinal.
     Stamp(u32, Record),
     /// Fence the pod, and resync it in full from the outside master.
     FollowOutside(PodId),

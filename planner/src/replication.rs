@@ -5,9 +5,11 @@ use dragonfly_api::Record;
 use crate::master::ranking::Ranking;
 use crate::master::{cold_start, lineage};
 use crate::timers::{REPLICA_PATIENCE, SPARE_COPY_WAIT, STUCK, Since};
-use crate::{Eviction, Label, Live, Marks, Member, Observed, Report, Role, Step, SyncState, View};
+use crate::{
+    Answering, Eviction, Label, Marks, Member, Observed, Report, Role, Step, SyncState, View,
+};
 
-pub(crate) fn state(seen: &Observed, master: Live, member: &Member) -> SyncState {
+pub(crate) fn state(seen: &Observed, master: Answering, member: &Member) -> SyncState {
     if member.id == master.id {
         return SyncState::Synced;
     }
@@ -30,7 +32,7 @@ pub(crate) fn state(seen: &Observed, master: Live, member: &Member) -> SyncState
 
 /// A replica never notices that its master has dropped it, so the master is asked too. Behind a
 /// mesh the master sees a proxy's address or its own, and only their presence can be checked.
-fn streams_to(seen: &Observed, master: Live, replica: &Member) -> bool {
+fn streams_to(seen: &Observed, master: Answering, replica: &Member) -> bool {
     let Role::Master { online } = &master.server.role else { return false };
     online.iter().any(|ip| {
         *ip == replica.ip
@@ -40,7 +42,7 @@ fn streams_to(seen: &Observed, master: Live, replica: &Member) -> bool {
 }
 
 /// How many replicas the master feeds, or is about to. 0 if none of them could succeed it.
-pub(crate) fn required_replicas(view: &View, master: Live, resyncs: &[Live]) -> usize {
+pub(crate) fn required_replicas(view: &View, master: Answering, resyncs: &[Answering]) -> usize {
     // Armed before the REPLICAOF, for the operator may not live to see the sync.
     let is_fed = |member: &&Member| match state(view.seen, master, member) {
         SyncState::Synced | SyncState::Syncing => true,
@@ -55,7 +57,10 @@ pub(crate) fn required_replicas(view: &View, master: Live, resyncs: &[Live]) -> 
 }
 
 /// Pods that were passed over and then came with data. Only a person may have that overwritten.
-pub(crate) fn held_aside<'a>(view: &View<'a>, master: Live<'a>) -> impl Iterator<Item = Live<'a>> {
+pub(crate) fn held_aside<'a>(
+    view: &View<'a>,
+    master: Answering<'a>,
+) -> impl Iterator<Item = Answering<'a>> {
     let view = *view;
     let View { seen, record, .. } = view;
     seen.live().filter(move |live| {
@@ -68,7 +73,7 @@ pub(crate) fn held_aside<'a>(view: &View<'a>, master: Live<'a>) -> impl Iterator
 }
 
 /// The record, with what the running master shows about the other copies.
-pub(crate) fn updated_record(view: &View, master: Live) -> Record {
+pub(crate) fn updated_record(view: &View, master: Answering) -> Record {
     let View { seen, record, .. } = view;
     let is_behind = |member: &&Member| match state(seen, master, member) {
         SyncState::Disconnected | SyncState::Unreachable => !streams_to(seen, master, member),
@@ -100,7 +105,7 @@ pub(crate) fn updated_record(view: &View, master: Live) -> Record {
     }
 }
 
-pub(crate) fn repairs(view: &View, master: Live, resyncs: &[Live]) -> Vec<Step> {
+pub(crate) fn repairs(view: &View, master: Answering, resyncs: &[Answering]) -> Vec<Step> {
     let seen = view.seen;
     let mut steps = Vec::from_iter(pdb(seen, master, resyncs));
     for member in seen.members.iter().filter(|member| member.id != master.id) {
@@ -130,7 +135,7 @@ pub(crate) fn repairs(view: &View, master: Live, resyncs: &[Live]) -> Vec<Step> 
 
 /// Readiness lags by up to 20 s, and some pods' probes pass in mid-sync. Meanwhile the budget
 /// would count them, and let the only complete copy be evicted.
-fn pdb(seen: &Observed, master: Live, resyncs: &[Live]) -> Option<Step> {
+fn pdb(seen: &Observed, master: Answering, resyncs: &[Answering]) -> Option<Step> {
     let others =
         || seen.members.iter().filter(|member| member.id != master.id && !member.terminating);
     let is_copy = |member: &Member| {
@@ -141,7 +146,7 @@ fn pdb(seen: &Observed, master: Live, resyncs: &[Live]) -> Option<Step> {
     (seen.budget_closed? != closed).then_some(Step::CloseBudget(closed))
 }
 
-fn is_stuck(view: &View, master: Live, member: &Member) -> bool {
+fn is_stuck(view: &View, master: Answering, member: &Member) -> bool {
     // A proxy in the operator's own pod takes connections that lead nowhere.
     let serves_others =
         member.ready && !member.was_reached && streams_to(view.seen, master, member);
@@ -164,13 +169,13 @@ fn is_stuck(view: &View, master: Live, member: &Member) -> bool {
 #[derive(Default)]
 pub(crate) struct Resyncs<'a> {
     /// The pods to point at the master now.
-    pub due: Vec<Live<'a>>,
+    pub due: Vec<Answering<'a>>,
     /// A full sync begins by flushing, so the best spare copy waits until another pod is synced,
     /// as long as one is on its way.
     pub spare: Option<&'a Member>,
 }
 
-pub(crate) fn resyncs<'a>(view: &View<'a>, master: Live<'a>) -> Resyncs<'a> {
+pub(crate) fn resyncs<'a>(view: &View<'a>, master: Answering<'a>) -> Resyncs<'a> {
     let View { seen, record, timers } = view;
     // A master that is about to go would leave them with fragments.
     if master.terminating {
@@ -178,7 +183,7 @@ pub(crate) fn resyncs<'a>(view: &View<'a>, master: Live<'a>) -> Resyncs<'a> {
     }
     let others =
         || seen.members.iter().filter(|member| member.id != master.id && !member.terminating);
-    let needs_resync = |live: &Live| {
+    let needs_resync = |live: &Answering| {
         let astray = state(seen, master, live) == SyncState::Detached;
         (astray || timers.lasted(Since::Ailing(live.id.uid.clone()), REPLICA_PATIENCE))
             && live.server.pending_follow.is_none()
@@ -188,7 +193,7 @@ pub(crate) fn resyncs<'a>(view: &View<'a>, master: Live<'a>) -> Resyncs<'a> {
 
     let ranking = Ranking::new(view);
     // Cluster-aware clients get round the door, and only a demotion keeps them from writing.
-    let is_written_to = |live: &Live| live.server.is_master() && live.server.has_clients;
+    let is_written_to = |live: &Answering| live.server.is_master() && live.server.has_clients;
     let copies = pods
         .iter()
         .filter(|live| live.server.is_complete() && live.server.keys > 0 && !is_written_to(live));
@@ -218,7 +223,7 @@ pub(crate) fn resyncs<'a>(view: &View<'a>, master: Live<'a>) -> Resyncs<'a> {
 
 pub(crate) fn mark_replica(
     seen: &Observed,
-    master: Option<Live>,
+    master: Option<Answering>,
     member: &Member,
     state: SyncState,
 ) -> Option<Step> {

@@ -1,12 +1,12 @@
 //! Which pods may save a snapshot, so that no good one is replaced by a worse.
 
-use crate::{Live, Observed, SaveBeforeStop, Schedule, Step, Storage, SyncState};
+use crate::{Answering, Observed, SaveBeforeStop, Schedule, Step, Storage, SyncState};
 
 /// `writer` is the master, or a standby's pod that the Service leads to.
 pub(crate) fn repairs(
     seen: &Observed,
-    writer: Option<Live>,
-    state: impl Fn(Live) -> SyncState,
+    writer: Option<Answering>,
+    state: impl Fn(Answering) -> SyncState,
 ) -> Vec<Step> {
     let mut steps = Vec::new();
     for live in seen.live().filter(|live| live.server.pending_follow.is_none()) {
@@ -36,14 +36,14 @@ pub(crate) fn repairs(
 }
 
 /// A server that cannot write its last snapshot ends all the same, and takes the data with it.
-pub(crate) fn must_save_first(seen: &Observed, master: Live) -> bool {
+pub(crate) fn must_save_first(seen: &Observed, master: Answering) -> bool {
     matches!(master.storage, Storage::Own | Storage::Shared)
         && master.server.may_save.is_some()
         && !master.terminating
         && seen.save_before_stop != SaveBeforeStop::Done(master.id.clone())
 }
 
-pub(crate) fn begin_save(seen: &Observed, master: Live) -> Option<Step> {
+pub(crate) fn begin_save(seen: &Observed, master: Answering) -> Option<Step> {
     (seen.save_before_stop != SaveBeforeStop::Pending(master.id.clone())
         && master.server.may_save == Some(true))
     .then(|| Step::Save(master.id.clone()))

@@ -1,8 +1,8 @@
 //! The StatefulSet's size. It shrinks only once the data is on the pods that stay.
 
-use crate::{Live, Member, Observed, Report, Step, SyncState, View, replication};
+use crate::{Answering, Member, Observed, Report, Step, SyncState, View, replication};
 
-/// The wanted size, or one more while that lets a lone pod be replaced without loss: when it has a
+/// The wanted size, or one more while that lets a single pod be replaced without loss: when it has a
 /// partner still, or needs one.
 pub(crate) fn needed(seen: &Observed) -> u32 {
     let has_partner =
@@ -11,7 +11,7 @@ pub(crate) fn needed(seen: &Observed) -> u32 {
     seen.wanted + u32::from(is_lone && seen.at(0).is_some_and(has_partner))
 }
 
-/// The size that brings the last master's claim into a cold start, as after scaling 3, 0, 1.
+/// The size that brings the last master's PVC into a cold start, as after scaling 3, 0, 1.
 pub(crate) fn span(view: &View) -> u32 {
     let View { seen, record, .. } = view;
     let is_last_masters = |ordinal: &&u32| {
@@ -22,7 +22,7 @@ pub(crate) fn span(view: &View) -> u32 {
     last.map_or(0, |ordinal| ordinal.saturating_add(1)).max(seen.wanted)
 }
 
-pub(crate) fn due(view: &View, master: Live) -> Option<u32> {
+pub(crate) fn due(view: &View, master: Answering) -> Option<u32> {
     let seen = view.seen;
     let size = needed(seen);
     let states = || {

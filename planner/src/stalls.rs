@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::timers::Since;
-use crate::{Live, Step, View};
+use crate::{Answering, Step, View};
 
 const SHORT: Duration = Duration::from_secs(2);
 /// The server's default. The same timeout ends a full sync, so a slow replica could never finish
@@ -11,13 +11,13 @@ const SHORT: Duration = Duration::from_secs(2);
 const LONG: Duration = Duration::from_secs(30);
 
 /// Replicas get it too, since a change does not shorten a stall that has begun.
-pub(crate) fn repairs(view: &View, master: Live) -> Vec<Step> {
+pub(crate) fn repairs(view: &View, master: Answering) -> Vec<Step> {
     let View { seen, timers, .. } = view;
     let is_needed = seen
         .members
         .iter()
         .any(|pod| timers.lasted(Since::SyncRestarted(pod.id.uid.clone()), Duration::ZERO));
-    let repair = |live: Live| {
+    let repair = |live: Answering| {
         let wanted = if is_needed && live.id == master.id { LONG } else { SHORT };
         (live.server.replication_timeout? != wanted)
             .then(|| Step::ReplicationTimeout(live.id.clone(), wanted))

@@ -7,8 +7,8 @@ use dragonfly_api::Record;
 
 use crate::master::{change, incumbent};
 use crate::{
-    Cause, Live, Member, Plan, Role, Step, SyncState, Verdict, View, replication, rollout, saving,
-    scaling,
+    Answering, Cause, Member, Plan, Role, Step, SyncState, Verdict, View, replication, rollout,
+    saving, scaling,
 };
 
 /// Following begins by flushing, so an instance with data of its own is left as it is.
@@ -40,8 +40,9 @@ fn state(member: &Member, source: &str) -> SyncState {
 pub(crate) fn plan(view: &View, source: &str) -> Plan {
     let seen = view.seen;
     let state = |member: &Member| state(member, source);
-    let has_copy =
-        |live: &Live| live.server.source.as_deref() == Some(source) && live.server.is_complete();
+    let has_copy = |live: &Answering| {
+        live.server.source.as_deref() == Some(source) && live.server.is_complete()
+    };
     let front = seen.live().filter(has_copy).max_by_key(|live| {
         let is_sound = (!live.terminating, state(live) == SyncState::Synced, live.ready);
         (is_sound, seen.is_pinned_to(live), Reverse(live.ordinal))

@@ -7,7 +7,7 @@ use dragonfly_api::{Failover, Record};
 
 use crate::demoted::Demoted;
 use crate::master::{election, incumbent};
-use crate::{Live, Member, Observed, Report, Step, SyncState, View, replication};
+use crate::{Answering, Member, Observed, Report, Step, SyncState, View, replication};
 
 /// How long a master may fail before it is replaced. A dead process is replaced at once.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -203,7 +203,7 @@ impl Timers {
         let Report::Silent(lasted) = member.report else { return Vec::new() };
         let uid = || member.id.uid.clone();
         let (drained, fed) = (Since::Drained(uid()), Since::FedWhileSilent(uid()));
-        let has_moved = |live: Live| {
+        let has_moved = |live: Answering| {
             let last = self.offsets.get(&live.id.uid).copied();
             live.server.follows(member) && last.is_some() && live.server.offset > last
         };
@@ -212,7 +212,7 @@ impl Timers {
         (lasted >= DRAINED).then_some(drained).into_iter().chain(has_fed.then_some(fed)).collect()
     }
 
-    fn filling(&self, seen: &Observed, master: Live, member: &Member) -> Vec<Since> {
+    fn filling(&self, seen: &Observed, master: Answering, member: &Member) -> Vec<Since> {
         let uid = &member.id.uid;
         let (filling, restarted) = (Since::Filling(uid.clone()), Since::SyncRestarted(uid.clone()));
         let has_broken_off = match &member.report {
@@ -248,14 +248,14 @@ impl Timers {
         self.started.get(&since).is_some_and(|started| self.now.saturating_sub(*started) >= limit)
     }
 
-    pub(crate) fn offset_moved_within(&self, replica: Live, limit: Duration) -> bool {
+    pub(crate) fn offset_moved_within(&self, replica: Answering, limit: Duration) -> bool {
         let Some(offset) = replica.server.offset else { return false };
         let moved = Since::OffsetMoved(replica.id.uid.clone(), offset);
         self.started.contains_key(&moved) && !self.lasted(moved, limit)
     }
 }
 
-fn is_unwell(seen: &Observed, master: Option<Live>, member: &Member) -> bool {
+fn is_unwell(seen: &Observed, master: Option<Answering>, member: &Member) -> bool {
     match (member.server(), master) {
         (Some(server), _) if server.loading => false,
         (Some(_), Some(master)) => {
@@ -267,7 +267,7 @@ fn is_unwell(seen: &Observed, master: Option<Live>, member: &Member) -> bool {
 }
 
 /// Each of these also shows for a moment on a healthy replica, as pods are not asked at one instant.
-fn is_ailing(seen: &Observed, master: Live, replica: Live) -> bool {
+fn is_ailing(seen: &Observed, master: Answering, replica: Answering) -> bool {
     let pod: &Member = &replica;
     match replication::state(seen, master, pod) {
         SyncState::Disconnected => true,

@@ -1972,19 +1972,19 @@ spec:
                 type: object
               claimRetention:
                 description: >-
-                  Lets the pods' claims go with the instance or in a scale-down. Unset, they are
+                  Lets the pods' PVCs go with the instance or in a scale-down. Unset, they are
                   kept.
                 properties:
                   whenDeleted:
                     default: Retain
-                    description: "`Delete` removes the claims along with the instance."
+                    description: "`Delete` removes the PVCs along with the instance."
                     enum:
                     - Retain
                     - Delete
                     type: string
                   whenScaled:
                     default: Retain
-                    description: "`Delete` removes the claims of the pods that a scale-down removes. Scaling to 0 keeps all."
+                    description: "`Delete` removes the PVCs of the pods that a scale-down removes. Scaling to 0 keeps all."
                     enum:
                     - Retain
                     - Delete
@@ -3083,7 +3083,7 @@ spec:
                   true.
                 type: boolean
               pdb:
-                description: "The disruption budget, `maxUnavailable: 1` unless set. A lone pod has none."
+                description: "The PodDisruptionBudget, `maxUnavailable: 1` unless set. A single-pod instance has none."
                 properties:
                   maxUnavailable:
                     description: The number or percentage of pods that may be unready.
@@ -3360,7 +3360,7 @@ spec:
                 description: Where and when snapshots are saved.
                 properties:
                   cron:
-                    description: When to save, as five cron fields. Needs a claim or `dir`.
+                    description: When to save, as five cron fields. Needs a PVC or `dir`.
                     maxLength: 256
                     type: string
                     x-kubernetes-validations:
@@ -3373,14 +3373,14 @@ spec:
                         *([*]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/0*[1-9][0-9]*)?(,([*]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/0*[1-9][0-9]*)?)* +([*]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/0*[1-9][0-9]*)?(,([*]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/0*[1-9][0-9]*)?)* +([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/0*[1-9][0-9]*)?(,([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/0*[1-9][0-9]*)?)* +([*?]|(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)(-(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC))?)(/0*[1-9][0-9]*)?(,([*?]|(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)(-(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC))?)(/0*[1-9][0-9]*)?)* +([*?]|(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT)(-(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT))?)(/0*[1-9][0-9]*)?(,([*?]|(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT)(-(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT))?)(/0*[1-9][0-9]*)?)* *)?$')
                   dir:
                     description: |-
-                      The folder, or an `s3://` path. A claim is mounted here. Unset, it is
+                      The folder, or an `s3://` path. A PVC is mounted here. Unset, it is
                       `/dragonfly/snapshots`.
                     type: string
                   enableOnMasterOnly:
                     description: Runs `cron` on the master alone.
                     type: boolean
                   existingPersistentVolumeClaimName:
-                    description: One claim that all pods mount, in place of `persistentVolumeClaimSpec`.
+                    description: One PVC that all pods mount, in place of `persistentVolumeClaimSpec`.
                     type: string
                   keep:
                     description: >-
@@ -3390,7 +3390,7 @@ spec:
                     minimum: 1.0
                     type: integer
                   persistentVolumeClaimSpec:
-                    description: Gives each pod a claim of its own, named `df-<pod>`.
+                    description: Gives each pod a PVC of its own, named `df-<pod>`.
                     properties:
                       accessModes:
                         items:
@@ -3504,7 +3504,7 @@ spec:
                 description: Moves cold values to disk.
                 properties:
                   persistentVolumeClaimSpec:
-                    description: Gives each pod a claim for those values, named `tiering-<pod>`.
+                    description: Gives each pod a PVC for those values, named `tiering-<pod>`.
                     properties:
                       accessModes:
                         items:

@@ -19,7 +19,7 @@ pub enum Error {
 }
 
 impl Error {
-    pub fn is_outdated(&self) -> bool {
-        matches!(self, Self::Api(error) if error.is_outdated())
+    pub fn is_stale_view(&self) -> bool {
+        matches!(self, Self::Api(error) if error.is_stale_view())
     }
 }

@@ -1,9 +1,9 @@
-//! One `Dragonfly`. Three loops serve it, and none imports another: [`reconcile`] keeps one master
-//! behind the Service, `resources` keeps the owned objects, and `server_config` puts users and
+//! One `Dragonfly`. Three loops serve it, and none imports another: [`reconcile`] fails over, rolls
+//! out and scales, `resources` keeps the owned objects, and `server_config` puts users and
 //! settings on the pods. They read [`state`], and take their words from [`status`].
 
 mod error;
-mod live;
+mod in_cluster;
 pub mod reconcile;
 mod resources;
 pub(crate) mod server_config;

@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use tracing::{Instrument, error, info_span};
 
-use super::live::Live;
+use super::in_cluster::InCluster;
 use super::reconcile::Reconciler;
 use super::resources::{Resources, endpoint_slices};
 use super::server_config::ServerConfig;
@@ -74,7 +74,7 @@ async fn run(
 ) {
     loop {
         let (report, applied) = watch::channel(None);
-        let live = Arc::new(Live {
+        let environment = Arc::new(InCluster {
             context: context.clone(),
             metrics: metrics.clone(),
             key: key.clone(),
@@ -89,9 +89,9 @@ async fn run(
         let loops = async {
             tokio::join!(
                 endpoint_slices::remove_restored(&context, &key, &uid, &wakes.endpoint_slices),
-                Reconciler::new(live.clone(), &uid, wakes.reconcile.clone()).run(),
+                Reconciler::new(environment.clone(), &uid, wakes.reconcile.clone()).run(),
                 Resources::new(&context, &key, &uid).run(&wakes.resources, report),
-                live.server_config.run(&wakes.server_config),
+                environment.server_config.run(&wakes.server_config),
             )
         };
         if AssertUnwindSafe(loops).catch_unwind().await.is_err() {

@@ -92,7 +92,7 @@ impl Lease {
             let outcome = self.attempt(in_step).await;
             in_step = matches!(outcome, Ok(true));
             match &outcome {
-                Err(error) if !failing && !error.is_outdated() => {
+                Err(error) if !failing && !error.is_stale_view() => {
                     warn!(%error, "cannot hold the Lease; trying on")
                 }
                 _ => {}

@@ -71,7 +71,7 @@ pub enum Error {
 
 impl Error {
     /// Somebody else wrote first, or the object is gone. A fresh view is all it takes.
-    pub fn is_outdated(&self) -> bool {
+    pub fn is_stale_view(&self) -> bool {
         matches!(self, Self::Refused(status) if [404, 409].contains(&status.code))
     }
 
@@ -87,7 +87,7 @@ impl Error {
 
     /// The same request would be refused again.
     pub fn is_refusal(&self) -> bool {
-        matches!(self, Self::Refused(status) if !self.is_outdated() && status.code != 429)
+        matches!(self, Self::Refused(status) if !self.is_stale_view() && status.code != 429)
     }
 }
 

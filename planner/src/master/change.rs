@@ -5,11 +5,11 @@ use dragonfly_api::Record;
 use super::evidence::is_given_up;
 use super::{cold_start, handover, incumbent, lineage, switchover};
 use crate::{
-    Cause, Eviction, Label, Live, Marks, Member, Plan, Step, Verdict, View, replication, rollout,
-    saving, scaling, stalls,
+    Answering, Cause, Eviction, Label, Marks, Member, Plan, Step, Verdict, View, replication,
+    rollout, saving, scaling, stalls,
 };
 
-pub(crate) fn keep_or_hand_over(view: &View, master: Live) -> Plan {
+pub(crate) fn keep_or_hand_over(view: &View, master: Answering) -> Plan {
     let View { seen, record, .. } = view;
     let passed_over = record.passed_over.clone();
     let is_recorded = incumbent::is_recorded(view, master);
@@ -19,30 +19,35 @@ pub(crate) fn keep_or_hand_over(view: &View, master: Live) -> Plan {
             false if is_recorded => Cause::CalledOff,
             false => Cause::Rediscovered,
         };
-        return elect(view, master, cause, passed_over);
+        return plan_for_winner(view, master, cause, passed_over);
     }
     let held_aside = || replication::held_aside(view, master);
     if let Some(chosen) = held_aside().find(|late| seen.is_chosen(late)) {
-        return elect(view, chosen, Cause::Chosen, Vec::new());
+        return plan_for_winner(view, chosen, Cause::Chosen, Vec::new());
     }
     let best = held_aside()
         .filter(|late| late.server.is_complete())
         .max_by_key(|late| cold_start::rank(view, *late));
     if let Some(late) = best.filter(|_| master.server.keys == 0) {
         let others = passed_over.into_iter().filter(|name| *name != late.id.name).collect();
-        return elect(view, late, Cause::LateData, others);
+        return plan_for_winner(view, late, Cause::LateData, others);
     }
     if let Some((successor, cause)) = handover::due(view, master) {
-        return promote(view, successor, cause, passed_over, Some(master));
+        return plan_promotion(view, successor, cause, passed_over, Some(master));
     }
     let (switchover, refusal) = switchover::settle(view, master);
     let record = Record { switchover, ..replication::updated_record(view, master) };
     serve(view, master, record, refusal.map(Cause::SwitchoverRefused))
 }
 
-pub(crate) fn elect(view: &View, winner: Live, cause: Cause, passed_over: Vec<String>) -> Plan {
+pub(crate) fn plan_for_winner(
+    view: &View,
+    winner: Answering,
+    cause: Cause,
+    passed_over: Vec<String>,
+) -> Plan {
     if !winner.server.is_master() {
-        return promote(view, winner, cause, passed_over, None);
+        return plan_promotion(view, winner, cause, passed_over, None);
     }
     let (lineage, behind) = lineage::extended(view.record, winner);
     // A promotion ends the epoch that its intent began.
@@ -65,12 +70,12 @@ pub(crate) fn elect(view: &View, winner: Live, cause: Cause, passed_over: Vec<St
     serve(view, winner, record, Some(cause))
 }
 
-fn promote(
+fn plan_promotion(
     view: &View,
-    successor: Live,
+    successor: Answering,
     cause: Cause,
     passed_over: Vec<String>,
-    from: Option<Live>,
+    from: Option<Answering>,
 ) -> Plan {
     let id = &successor.id;
     let intent = Record {
@@ -102,7 +107,7 @@ fn promote(
 }
 
 /// Makes `master` the one pod that is recorded, open and routed, and then sees to the others.
-fn serve(view: &View, master: Live, record: Record, cause: Option<Cause>) -> Plan {
+fn serve(view: &View, master: Answering, record: Record, cause: Option<Cause>) -> Plan {
     let seen = view.seen;
     let mut steps = Vec::new();
     // The record is about to forget the old master, so this is the last chance to end it.
@@ -136,7 +141,7 @@ fn serve(view: &View, master: Live, record: Record, cause: Option<Cause>) -> Pla
         unreached().filter(|member| member.is_labelled_master() && is_given_up(view, member));
     let mut repairs: Vec<_> = labelled.filter(|_| replaced.is_none()).map(evict).collect();
     let mut resyncs = replication::resyncs(view, master);
-    // The claims are what is left after a deletion, and they must know which of them is the newest.
+    // The PVCs are what is left after a deletion, and they must know which of them is the newest.
     let is_unstamped = seen
         .claims
         .get(&master.ordinal)
@@ -183,10 +188,10 @@ fn copy_of(record: &Record) -> Record {
     Record { behind: Vec::new(), ..record.clone() }
 }
 
-fn fence_rivals<'a>(view: &View<'a>, master: Live<'a>) -> impl Iterator<Item = Step> {
+fn fence_rivals<'a>(view: &View<'a>, master: Answering<'a>) -> impl Iterator<Item = Step> {
     let View { seen, record, .. } = *view;
     // A routed successor has the Service's clients, and its promotion may yet arrive.
-    let is_routed = move |live: &Live| live.is(&record.successor) && seen.is_pinned_to(live);
+    let is_routed = move |live: &Answering| live.is(&record.successor) && seen.is_pinned_to(live);
     let rivals = seen
         .live()
         .filter(move |live| live.id != master.id && (live.server.is_master() || is_routed(live)));
@@ -195,7 +200,7 @@ fn fence_rivals<'a>(view: &View<'a>, master: Live<'a>) -> impl Iterator<Item = S
 
 /// Labelling first and moving the pin second makes one endpoint change, which kube-proxy applies at
 /// once. A Service with no pin would have two endpoints in between, so there the pin goes first.
-pub(crate) fn route(view: &View, master: Live, record: &Record, synced: bool) -> Vec<Step> {
+pub(crate) fn route(view: &View, master: Answering, record: &Record, synced: bool) -> Vec<Step> {
     let routes = &view.seen.routes;
     let marks = Marks {
         role: Some(Label::Master),

@@ -2,17 +2,17 @@
 
 use dragonfly_api::{Basis, ColdStart};
 
-use crate::{Live, View};
+use crate::{Answering, View};
 
 /// Pods that save on one schedule, or stop together, begin within this many seconds. The master
 /// has the most then, whoever began last.
 const SAME_TIME: u64 = 5;
 
-fn was_master(view: &View, live: Live) -> bool {
+fn was_master(view: &View, live: Answering) -> bool {
     view.record.master.as_ref().is_some_and(|id| id.name == live.id.name)
 }
 
-fn holders<'a>(view: &View<'a>) -> impl Iterator<Item = Live<'a>> {
+fn holders<'a>(view: &View<'a>) -> impl Iterator<Item = Answering<'a>> {
     view.seen
         .live()
         .filter(|live| live.server.is_master() && live.server.keys > 0 && !live.terminating)
@@ -20,17 +20,17 @@ fn holders<'a>(view: &View<'a>) -> impl Iterator<Item = Live<'a>> {
 }
 
 /// Best last. Times count only if every snapshot has one.
-pub(crate) fn rank(view: &View, live: Live) -> (u64, bool, u64) {
+pub(crate) fn rank(view: &View, live: Answering) -> (u64, bool, u64) {
     let is_dated = holders(view).all(|live| live.server.saved_at.is_some());
     let was_master = was_master(view, live);
     let time = live.server.saved_at.filter(|_| is_dated).unwrap_or(0);
     (time + if was_master { SAME_TIME } else { 0 }, was_master, live.server.keys)
 }
 
-pub(crate) fn describe(view: &View, winner: Live) -> ColdStart {
+pub(crate) fn describe(view: &View, winner: Answering) -> ColdStart {
     let rivals = holders(view).filter(|live| live.id != winner.id);
     let runner_up = rivals.max_by_key(|live| rank(view, *live));
-    let is_newer = |rival: Live| {
+    let is_newer = |rival: Answering| {
         rank(view, rival).0 > SAME_TIME && winner.server.saved_at > rival.server.saved_at
     };
     let basis = match runner_up {
@@ -56,7 +56,7 @@ pub(crate) fn describe(view: &View, winner: Live) -> ColdStart {
 }
 
 /// Whether a pod that missed the cold start could have won it.
-pub(crate) fn may_be_better(view: &View, late: Live) -> bool {
+pub(crate) fn may_be_better(view: &View, late: Answering) -> bool {
     let Some(start) = view.record.cold_start.as_ref().filter(|start| start.keys > 0) else {
         return true;
     };

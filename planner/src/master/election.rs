@@ -5,10 +5,10 @@ use super::evidence::{self, Finding};
 use super::incumbent;
 use super::ranking::{Ranking, is_sound};
 use crate::timers::{POLICY_WAIT, Since};
-use crate::{Cause, Live, Member, Report, Storage, View, Wait, scaling};
+use crate::{Answering, Cause, Member, Report, Storage, View, Wait, scaling};
 
 pub(crate) enum Choice<'a> {
-    Elect { winner: Live<'a>, cause: Cause, passed_over: Vec<String> },
+    Elect { winner: Answering<'a>, cause: Cause, passed_over: Vec<String> },
     Wait(Wait),
 }
 
@@ -24,7 +24,7 @@ pub(crate) fn choose<'a>(view: &View<'a>) -> Choice<'a> {
         (Some(wait), _) => wait,
         (None, Some(winner)) => match objection(view, &ranking, winner) {
             Some(wait) => wait,
-            None => return elect(view, &ranking, winner, cause(view, &ranking, winner)),
+            None => return choice_for(view, &ranking, winner, cause(view, &ranking, winner)),
         },
         (None, None) => match (loading(view), fragments()) {
             (pods, _) if !pods.is_empty() => Wait::Loading(pods),
@@ -36,17 +36,22 @@ pub(crate) fn choose<'a>(view: &View<'a>) -> Choice<'a> {
             .unwrap_or(Wait::Pods),
         },
     };
-    let can_serve = |live: &Live| !(live.server.loading && live.server.is_master());
+    let can_serve = |live: &Answering| !(live.server.loading && live.server.is_master());
     match staying().filter(can_serve).find(|live| view.seen.is_chosen(live)) {
-        Some(winner) => elect(view, &ranking, winner, Cause::Chosen),
+        Some(winner) => choice_for(view, &ranking, winner, Cause::Chosen),
         None => Choice::Wait(wait),
     }
 }
 
-fn elect<'a>(view: &View<'a>, ranking: &Ranking, winner: Live<'a>, cause: Cause) -> Choice<'a> {
+fn choice_for<'a>(
+    view: &View<'a>,
+    ranking: &Ranking,
+    winner: Answering<'a>,
+    cause: Cause,
+) -> Choice<'a> {
     let mut passed_over = view.record.passed_over.clone();
     let is_snapshot =
-        ranking.generation(winner).is_none() && winner.server.is_master() && !winner.server.open;
+        ranking.lineage_age(winner).is_none() && winner.server.is_master() && !winner.server.open;
     let starts_empty = winner.server.keys == 0 && !ranking.is_current(winner);
     if is_snapshot || starts_empty {
         passed_over.extend(absent(view, winner, |storage| storage == Storage::Own));
@@ -95,7 +100,7 @@ fn only_damaged(view: &View) -> Option<Wait> {
 }
 
 /// The reason, if any, to expect a better copy than `best`.
-fn objection(view: &View, ranking: &Ranking, best: Live) -> Option<Wait> {
+fn objection(view: &View, ranking: &Ranking, best: Answering) -> Option<Wait> {
     let View { seen, record, .. } = view;
     if best.server.pending_follow.is_some() {
         return Some(Wait::PendingFollow(best.id.name.clone()));
@@ -116,7 +121,7 @@ fn objection(view: &View, ranking: &Ranking, best: Live) -> Option<Wait> {
         return Some(Wait::OnlyOlderCopies(master.id.name.clone()));
     }
     // No snapshot outranks data that was replicated.
-    let replicated = current || (ranking.generation(best).is_some() && best.server.keys > 0);
+    let replicated = current || (ranking.lineage_age(best).is_some() && best.server.keys > 0);
     let loading = loading(view);
     if !loading.is_empty() && !current {
         return Some(Wait::Loading(loading));
@@ -133,7 +138,7 @@ fn objection(view: &View, ranking: &Ranking, best: Live) -> Option<Wait> {
         return Some(wait);
     }
     // A full sync that has only flushed leaves the pod's snapshot, which a restart would load.
-    let may_have_data = |live: &Live| {
+    let may_have_data = |live: &Answering| {
         live.server.keys > 0 || (live.storage == Storage::Own && !live.server.is_master())
     };
     let fragments = names(
@@ -159,7 +164,7 @@ fn hidden(view: &View) -> Option<Wait> {
 }
 
 /// For as long as pods that may beat `best` are given to turn up.
-fn awaited(view: &View, best: Live, is_replicated: bool) -> Option<Wait> {
+fn awaited(view: &View, best: Answering, is_replicated: bool) -> Option<Wait> {
     let absent = absent(view, best, |storage| storage != Storage::None && !is_replicated);
     let is_over = view.timers.lasted(Since::electable(view), view.seen.timeouts.cold_start);
     (!absent.is_empty() && !is_over).then_some(Wait::Absent(absent))
@@ -167,14 +172,14 @@ fn awaited(view: &View, best: Live, is_replicated: bool) -> Option<Wait> {
 
 /// The pods whose load will end. A replica's does not, once its master is gone.
 fn loading(view: &View) -> Vec<String> {
-    let will_end = |live: &Live| live.server.is_master() || live.is(&view.record.master);
+    let will_end = |live: &Answering| live.server.is_master() || live.is(&view.record.master);
     names(
         view.seen.live().filter(|live| live.server.loading && !live.terminating && will_end(live)),
     )
 }
 
 /// The pods that give no answer but may beat `best`: in memory, or on storage that `counts`.
-fn absent(view: &View, best: Live, counts: impl Fn(Storage) -> bool) -> Vec<String> {
+fn absent(view: &View, best: Answering, counts: impl Fn(Storage) -> bool) -> Vec<String> {
     let View { seen, record, .. } = view;
     let stored = seen.members.iter().any(|member| counts(member.storage))
         || (!seen.claims.is_empty() && counts(Storage::Own));
@@ -193,14 +198,14 @@ fn absent(view: &View, best: Live, counts: impl Fn(Storage) -> bool) -> Vec<Stri
     (0..scaling::span(view).max(seen.size)).filter_map(named).collect()
 }
 
-fn cause(view: &View, ranking: &Ranking, winner: Live) -> Cause {
+fn cause(view: &View, ranking: &Ranking, winner: Answering) -> Cause {
     let old = view.record.master.as_ref();
     let keys = winner.server.keys;
     if winner.server.is_master() {
         let serving = winner.server.open && (winner.has_door || winner.is_labelled_master());
         // A restore may bring no record, but it brings the pods' labels.
         let had_master = old.is_some() || view.seen.members.iter().any(Member::is_labelled_master);
-        return match ranking.generation(winner) {
+        return match ranking.lineage_age(winner) {
             Some(0) if view.record.successor.is_some() && incumbent::is_recorded(view, winner) => {
                 Cause::CalledOff
             }
@@ -219,6 +224,6 @@ fn cause(view: &View, ranking: &Ranking, winner: Live) -> Cause {
     }
 }
 
-fn names<'a>(pods: impl Iterator<Item = Live<'a>>) -> Vec<String> {
+fn names<'a>(pods: impl Iterator<Item = Answering<'a>>) -> Vec<String> {
     pods.map(|live| live.id.name.clone()).collect()
 }

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use crate::timers::Since;
-use crate::{Live, Member, Report, Role, View};
+use crate::{Answering, Member, Report, Role, View};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Finding {
@@ -23,12 +23,14 @@ pub(crate) fn weigh(view: &View, member: &Member) -> Finding {
     let View { seen, timers, .. } = view;
     let timeouts = seen.timeouts;
     let replicas = || seen.live().filter(|live| live.server.follows(member));
-    let is_linked = |live: Live| matches!(live.server.role, Role::Replica { linked: true, .. });
+    let is_linked =
+        |live: Answering| matches!(live.server.role, Role::Replica { linked: true, .. });
     let links_are_down = replicas().next().is_some() && !replicas().any(is_linked);
-    let gets_writes = |live: Live| timers.offset_moved_within(live, timeouts.unreachable / 2);
+    let gets_writes = |live: Answering| timers.offset_moved_within(live, timeouts.unreachable / 2);
     // Until the replicas have been watched for a while, they cannot show that writes still come.
-    let is_watched =
-        |live: Live| timers.lasted(Since::Answering(live.id.uid.clone()), timeouts.unreachable);
+    let is_watched = |live: Answering| {
+        timers.lasted(Since::Answering(live.id.uid.clone()), timeouts.unreachable)
+    };
     let is_idle =
         !replicas().any(gets_writes) && (replicas().any(is_watched) || replicas().count() == 0);
 

@@ -3,20 +3,20 @@
 use super::ranking::Ranking;
 use super::switchover;
 use crate::timers::{HANDOVER_PAUSE, PROXY_HOLD, Since};
-use crate::{Cause, Live, SyncState, View, replication, rollout, scaling};
+use crate::{Answering, Cause, SyncState, View, replication, rollout, scaling};
 
-pub(crate) fn due<'a>(view: &View<'a>, master: Live) -> Option<(Live<'a>, Cause)> {
+pub(crate) fn due<'a>(view: &View<'a>, master: Answering) -> Option<(Answering<'a>, Cause)> {
     let View { seen, record, timers } = view;
     let uid = || master.id.uid.clone();
     let needed = scaling::needed(seen);
-    let stays = |live: &Live| live.ordinal < needed;
+    let stays = |live: &Answering| live.ordinal < needed;
     let pause =
         if master.terminating { HANDOVER_PAUSE } else { timers.handover_pause(record.epoch) };
     if seen.paused || !timers.lasted(Since::Epoch(record.epoch), pause) {
         return None;
     }
     let ranking = Ranking::new(view);
-    let to = |cause, suits: &dyn Fn(&Live) -> bool| {
+    let to = |cause, suits: &dyn Fn(&Answering) -> bool| {
         let fit = seen.live().filter(|live| is_fit(view, master, *live) && suits(live));
         // The catch-up evens out the offsets, so a pod that will stay and is Ready comes first.
         fit.max_by_key(|live| (stays(live), live.ready, !live.outdated, ranking.rank(*live)))
@@ -35,7 +35,7 @@ pub(crate) fn due<'a>(view: &View<'a>, master: Live) -> Option<(Live<'a>, Cause)
         .or_else(|| to(Cause::MasterOutdated, &|live| is_last && stays(live) && !live.outdated))
 }
 
-fn is_fit(view: &View, master: Live, replica: Live) -> bool {
+fn is_fit(view: &View, master: Answering, replica: Answering) -> bool {
     replica.id != master.id
         && !replica.terminating
         && (replica.ready || master.terminating)

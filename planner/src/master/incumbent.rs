@@ -1,10 +1,10 @@
 //! Finds the master that is running now, whatever became of the status and the labels.
 
-use crate::{Live, Member, View};
+use crate::{Answering, Member, View};
 
 /// In order of trust. Followers are not asked here: a replica that was never re-pointed would
 /// bring back a thawed old master.
-pub(crate) fn find<'a>(view: &View<'a>) -> Option<Live<'a>> {
+pub(crate) fn find<'a>(view: &View<'a>) -> Option<Answering<'a>> {
     if unanswered_successor(view).is_some() {
         return None;
     }
@@ -14,7 +14,7 @@ pub(crate) fn find<'a>(view: &View<'a>) -> Option<Live<'a>> {
     // A successor is opened before it is promoted, and keeps its offset even if it is fenced
     // later. One that has restarted is shut, and counts from 0.
     let was_promoted =
-        |live: &Live| live.server.open || live.server.offset.is_some_and(|offset| offset > 0);
+        |live: &Answering| live.server.open || live.server.offset.is_some_and(|offset| offset > 0);
     let promoted = vouched().filter(was_promoted).find(|live| live.is(&view.record.successor));
     promoted
         .or_else(|| {
@@ -39,7 +39,7 @@ pub(crate) fn successor_was_routed(view: &View) -> bool {
 }
 
 /// An empty copy proves nothing once a successor has served: its snapshot may hold all the data.
-pub(crate) fn may_lack_all_data(view: &View, live: Live) -> bool {
+pub(crate) fn may_lack_all_data(view: &View, live: Answering) -> bool {
     live.server.keys == 0 && !live.is(&view.record.successor) && successor_was_routed(view)
 }
 
@@ -51,12 +51,12 @@ pub(crate) fn unanswered_successor<'a>(view: &View<'a>) -> Option<&'a Member> {
     .then_some(successor)
 }
 
-pub(crate) fn is_recorded(view: &View, live: Live) -> bool {
+pub(crate) fn is_recorded(view: &View, live: Answering) -> bool {
     live.is(&view.record.master) && view.record.lineage.first() == Some(&live.server.replid)
 }
 
 /// Without a door, an open master may be a process that came back empty.
-fn may_have_restarted(view: &View, master: Live) -> bool {
+fn may_have_restarted(view: &View, master: Answering) -> bool {
     !master.has_door
         && !is_recorded(view, master)
         && master.server.keys == 0

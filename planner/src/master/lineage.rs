@@ -5,13 +5,13 @@
 
 use dragonfly_api::Record;
 
-use crate::Live;
+use crate::Answering;
 
 /// Enough former masters to rank any replica that was never re-pointed.
 const LENGTH: usize = 4;
 
 /// The lineage once `winner` is master, and the pods that may have the data of its first time.
-pub(crate) fn extended(record: &Record, winner: Live) -> (Vec<String>, Vec<String>) {
+pub(crate) fn extended(record: &Record, winner: Answering) -> (Vec<String>, Vec<String>) {
     let (mut lineage, mut behind) = (record.lineage.clone(), record.behind.clone());
     lineage.insert(0, winner.server.replid.clone());
     lineage.dedup();
@@ -29,7 +29,7 @@ pub(crate) fn shortened(lineage: Vec<String>, behind: &[String]) -> Vec<String> 
 }
 
 /// How many masters ago the pod's data was current.
-pub(crate) fn generation(lineage: &[&str], behind: &[String], live: Live) -> Option<usize> {
+pub(crate) fn lineage_age(lineage: &[&str], behind: &[String], live: Answering) -> Option<usize> {
     let is_its = |replid: &&str| *replid == live.server.replid;
     match behind.contains(&live.id.uid) {
         true => lineage.iter().rposition(is_its),

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{cold_start, incumbent, lineage};
-use crate::{Live, Member, View};
+use crate::{Answering, Member, View};
 
 /// Greater is better, and the first field that differs decides.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -11,7 +11,7 @@ pub(crate) struct Rank {
     is_current: bool,
     has_keys: bool,
     /// How many masters ago its data was the instance's.
-    generation: Option<Reverse<usize>>,
+    lineage_age: Option<Reverse<usize>>,
     position: Option<Position>,
     // For data of no known master.
     serves: bool,
@@ -43,7 +43,7 @@ impl<'a> Ranking<'a> {
     pub(crate) fn new(view: &'a View<'a>) -> Self {
         let View { seen, record, .. } = view;
         let mut lineage: Vec<&str> = record.lineage.iter().map(String::as_str).collect();
-        let knows = |live: &Live| lineage.contains(&live.server.replid.as_str());
+        let knows = |live: &Answering| lineage.contains(&live.server.replid.as_str());
         let master = record.master.as_ref().and_then(|id| seen.member(id));
         if let Some(demoted) =
             master.and_then(Member::live).filter(|live| !live.server.is_master() && !knows(live))
@@ -52,8 +52,9 @@ impl<'a> Ranking<'a> {
             lineage.insert(0, &demoted.server.replid);
         } else if master.is_none() && !seen.live().any(|live| knows(&live)) {
             // The record is of no use, so ask who was opened, and then whom the replicas follow.
-            let opened = |live: &Live| live.server.is_master() && live.server.open && live.has_door;
-            let follower = |live: &Live| !live.server.is_master() && is_sound(view, *live);
+            let opened =
+                |live: &Answering| live.server.is_master() && live.server.open && live.has_door;
+            let follower = |live: &Answering| !live.server.is_master() && is_sound(view, *live);
             let mut witnesses: Vec<_> =
                 seen.live().filter(|live| opened(live) || follower(live)).collect();
             witnesses.sort_by_key(|live| {
@@ -64,30 +65,30 @@ impl<'a> Ranking<'a> {
         Self { view, lineage }
     }
 
-    pub(crate) fn generation(&self, live: Live) -> Option<usize> {
-        lineage::generation(&self.lineage, &self.view.record.behind, live)
+    pub(crate) fn lineage_age(&self, live: Answering) -> Option<usize> {
+        lineage::lineage_age(&self.lineage, &self.view.record.behind, live)
     }
 
     /// Whether this is the last master's data. If so it is right even when it is empty.
-    pub(crate) fn is_current(&self, live: Live) -> bool {
-        self.generation(live) == Some(0) && !incumbent::may_lack_all_data(self.view, live)
+    pub(crate) fn is_current(&self, live: Answering) -> bool {
+        self.lineage_age(live) == Some(0) && !incumbent::may_lack_all_data(self.view, live)
     }
 
-    pub(crate) fn rank(&self, live: Live) -> Rank {
+    pub(crate) fn rank(&self, live: Answering) -> Rank {
         let View { seen, record, .. } = self.view;
-        let (server, generation) = (live.server, self.generation(live));
+        let (server, lineage_age) = (live.server, self.lineage_age(live));
         Rank {
             is_current: self.is_current(live),
             has_keys: server.keys > 0,
-            generation: generation.map(Reverse),
-            position: generation.map(|_| Position {
+            lineage_age: lineage_age.map(Reverse),
+            position: lineage_age.map(|_| Position {
                 is_source: server.is_master(),
                 will_not_flush: server.pending_follow.is_none(),
                 offset: server.offset,
             }),
             serves: server.is_master() && server.open && live.is_labelled_master(),
             is_replica: !server.is_master(),
-            snapshot: generation.is_none().then(|| cold_start::rank(self.view, live)),
+            snapshot: lineage_age.is_none().then(|| cold_start::rank(self.view, live)),
             is_successor: live.is(&record.successor),
             stays: live.ordinal < seen.wanted,
             is_ready: live.ready,
@@ -98,8 +99,8 @@ impl<'a> Ranking<'a> {
 }
 
 /// Complete, and this instance's data. A `REPLICAOF` that hung until the address was reused leaves
-/// a replica with a stranger's: it follows an unknown master, and has never been opened since.
-pub(crate) fn is_sound(view: &View, live: Live) -> bool {
+/// a replica with a foreign pod's: it follows an unknown master, and has never been opened since.
+pub(crate) fn is_sound(view: &View, live: Answering) -> bool {
     let lineage = &view.record.lineage;
     let is_vouched_for = live.server.open
         || live.is(&view.record.master)

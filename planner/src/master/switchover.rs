@@ -3,7 +3,7 @@
 use dragonfly_api::Request;
 
 use crate::timers::{SWITCHOVER_WAIT, Since};
-use crate::{Cause, Live, Member, Observed, View};
+use crate::{Answering, Cause, Member, Observed, View};
 
 const BEST: &str = "best";
 
@@ -28,7 +28,7 @@ fn dealt_with(seen: &Observed, done: bool) -> Option<Request> {
 }
 
 /// Any new master meets a request for the best one.
-pub(crate) fn after_election(view: &View, winner: Live, cause: Cause) -> Option<Request> {
+pub(crate) fn after_election(view: &View, winner: Answering, cause: Cause) -> Option<Request> {
     let is_new = !matches!(cause, Cause::CalledOff | Cause::Rediscovered);
     match is_new && asks_for(view.seen, &winner) {
         true => dealt_with(view.seen, true),
@@ -37,7 +37,7 @@ pub(crate) fn after_election(view: &View, winner: Live, cause: Cause) -> Option<
 }
 
 /// What to record while the master stays.
-pub(crate) fn settle(view: &View, master: Live) -> (Option<Request>, Option<Refusal>) {
+pub(crate) fn settle(view: &View, master: Answering) -> (Option<Request>, Option<Refusal>) {
     let View { seen, record, timers } = view;
     let last = record.switchover.clone().filter(|_| seen.switchover.is_some());
     let Some(request) = seen.pending_switchover() else { return (last, None) };

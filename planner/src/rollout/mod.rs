@@ -5,7 +5,7 @@ pub mod revision;
 
 use crate::replication::{self, Resyncs};
 use crate::timers::{BROKEN, BROKEN_BESIDE_BAD_SPEC, Since};
-use crate::{Live, Member, Observed, Report, Step, SyncState, View, scaling};
+use crate::{Answering, Member, Observed, Report, Step, SyncState, View, scaling};
 
 /// The outdated pods that may be deleted, as far as the spec and a restore are concerned.
 fn candidates(seen: &Observed) -> impl Iterator<Item = &Member> {
@@ -15,7 +15,11 @@ fn candidates(seen: &Observed) -> impl Iterator<Item = &Member> {
         .filter(move |pod| rolls && pod.outdated && !pod.terminating && !pod.restoring)
 }
 
-pub(crate) fn due<'a>(view: &View<'a>, master: Live<'a>, resyncs: &Resyncs) -> Vec<&'a Member> {
+pub(crate) fn due<'a>(
+    view: &View<'a>,
+    master: Answering<'a>,
+    resyncs: &Resyncs,
+) -> Vec<&'a Member> {
     let seen = view.seen;
     let needed = scaling::needed(seen);
     if needed == 1 && seen.size == 1 && master.ordinal == 0 {
@@ -69,7 +73,7 @@ pub(crate) fn in_standby(
     next.filter(|_| is_time).map(|pod| Step::Replace(pod.id.clone())).into_iter().collect()
 }
 
-pub(crate) fn only_master_is_left(view: &View, master: Live) -> bool {
+pub(crate) fn only_master_is_left(view: &View, master: Answering) -> bool {
     candidates(view.seen).any(|pod| pod.id == master.id)
         && view.seen.members.iter().all(|pod| {
             pod.id == master.id || !pod.outdated || pod.ordinal >= scaling::needed(view.seen)
@@ -77,7 +81,7 @@ pub(crate) fn only_master_is_left(view: &View, master: Live) -> bool {
         && replicas_are_available(view, master)
 }
 
-fn replicas_are_available(view: &View, master: Live) -> bool {
+fn replicas_are_available(view: &View, master: Answering) -> bool {
     let seen = view.seen;
     let is_available = |pod: &Member| {
         pod.ready

@@ -104,7 +104,7 @@ pub async fn restart(kubectl: &Kubectl, name: &str, force: bool, waiting: Waitin
             && instance.pods.iter().any(|pod| snapshot_location::place(pod).is_none());
     ensure!(
         force || !is_emptied,
-        "{name} has one pod and no claim, so a restart empties it; set spec.replicas to 2 first, or add --force"
+        "{name} has one pod and no PVC, so a restart empties it; set spec.replicas to 2 first, or add --force"
     );
     let value = format!("{:.3}", Timestamp::now());
     follow(kubectl, name, keys::RESTART, &value, waiting, |instance| {

@@ -1,6 +1,6 @@
 //! Asks the planner what to do. A plan that changes anything is made again from a live read.
 
-use dragonfly_planner::{self as planner, Observed, Plan, Step, Verdict, Wait};
+use dragonfly_planner::{self as planner, Observed, Plan, Verdict, Wait};
 use tracing::debug;
 
 use super::environment::Environment;
@@ -57,18 +57,5 @@ impl<E: Environment> Reconciler<E> {
             false => planner::decide(&seen, &self.timers),
         };
         Decision { state, applied, seen, plan }
-    }
-
-    /// Keeps what later passes need of a plan, and starts what outlasts this one.
-    pub(super) fn note_plan(&mut self, Decision { seen, plan, .. }: &Decision) {
-        self.environment.decided(seen, plan);
-        self.is_promoting = matches!(plan.verdict, Verdict::Promoting(_));
-        self.connections.set_paces(seen, plan, self.environment.slowdown());
-        for step in &plan.repairs {
-            self.timers.note(step);
-            if let Step::Save(pod) = step {
-                self.last_save.begin(pod, &self.connections);
-            }
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! All that a pass reads or changes outside itself. `instance/live.rs` implements it for a cluster,
+//! All that a pass reads or changes outside itself. `instance/in_cluster.rs` implements it for a cluster,
 //! and the simulation for its model.
 
 use dragonfly_api::{DragonflyStatus, PodId, Record};

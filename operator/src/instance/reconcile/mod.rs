@@ -1,5 +1,5 @@
-//! The loop that keeps one master behind the Service. Each pass observes the instance, has the
-//! planner decide, acts on the plan, and reports in the status.
+//! The loop for all that depends on who has the data: failovers, resyncs, rollouts, scaling and
+//! saves. Each pass observes, has the planner decide, acts on the plan, and reports in the status.
 
 mod act;
 mod background;
@@ -12,7 +12,8 @@ mod report;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dragonfly_planner::Timers;
+use dragonfly_api::DragonflyStatus;
+use dragonfly_planner::{Timers, Verdict};
 use tokio::sync::{Notify, SemaphorePermit};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
@@ -21,6 +22,7 @@ use super::error::Error;
 use crate::k8s::retry::Retry;
 use act::Actor;
 use act::saves::{LastSave, RequestedSave};
+use decide::Decision;
 use environment::Environment;
 use observe::Connections;
 
@@ -74,11 +76,20 @@ impl<E: Environment> Reconciler<E> {
         if decision.state.resource.metadata.uid.as_ref() != Some(&self.uid) {
             return Ok(Some(pace::SETTLED));
         }
-        self.note_plan(&decision);
+        let Decision { state, seen, plan, .. } = &decision;
+        environment.decided(seen, plan);
+        self.is_promoting = matches!(plan.verdict, Verdict::Promoting(_));
 
-        let status = self.describe(&decision);
-        let alarm = self.connections.alarm(decision.seen.timeouts);
-        let mut actor = Actor::new(&environment, &mut self.connections, &decision);
+        // These go on beside the passes.
+        self.connections.configure_heartbeats(seen, plan, environment.slowdown());
+        let configured = environment.configure(state, &self.connections.take_returned());
+        let snapshot_request =
+            self.requested_save.advance(&environment, &self.connections, &decision);
+
+        self.warn_of_emptying(&decision);
+        let status = DragonflyStatus { snapshot_request, ..self.describe(&decision, configured) };
+        let alarm = self.connections.alarm(seen.timeouts);
+        let mut actor = Actor::new(self, &decision);
         let stepped = actor.take_steps().await;
         // A failover need not wait for repairs or for the status.
         let rest = async {
@@ -87,12 +98,10 @@ impl<E: Environment> Reconciler<E> {
         };
         let Some(reported) = unless(alarm, rest).await else { return Ok(None) };
 
-        if !matches!(reported, Ok(false)) || !decision.plan.is_idle() {
+        if !matches!(reported, Ok(false)) || !plan.is_idle() {
             self.moved = Instant::now();
         }
-        let still_for = self.moved.elapsed();
-        reported
-            .map(|_| pace::pause(&decision.seen, &decision.plan, still_for, environment.slowdown()))
+        reported.map(|_| pace::pause(seen, plan, self.moved.elapsed(), environment.slowdown()))
     }
 
     pub async fn run(mut self) {
@@ -105,7 +114,7 @@ impl<E: Environment> Reconciler<E> {
             drop(turn);
             match &outcome {
                 Ok(_) => {}
-                Err(error) if error.is_outdated() => debug!(%error, "the view was out of date"),
+                Err(error) if error.is_stale_view() => debug!(%error, "the view was out of date"),
                 Err(error) => {
                     environment.count_failed_pass();
                     warn!(%error, "a pass failed; looking again");

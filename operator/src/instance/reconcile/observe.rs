@@ -143,7 +143,7 @@ impl Connections {
     }
 
     /// Beats fast on the master and arms its self-fence. With no master, the arming stays as it is.
-    pub fn set_paces(&mut self, seen: &Observed, plan: &Plan, slowdown: u32) {
+    pub fn configure_heartbeats(&mut self, seen: &Observed, plan: &Plan, slowdown: u32) {
         let (master, guard) = match &plan.verdict {
             Verdict::Master { pod, .. } => (Some(pod), Some(plan.guard)),
             Verdict::Promoting(pod) => (Some(pod), None),

@@ -8,30 +8,31 @@ use super::act::Actor;
 use super::decide::Decision;
 use super::environment::Environment;
 use crate::instance::error::Error;
+use crate::instance::state::reports::Configured;
 use crate::instance::state::snapshot_location;
 use crate::instance::status::{self, Facts, events};
 
 impl<E: Environment> Reconciler<E> {
-    pub(super) fn describe(&mut self, decision: &Decision) -> DragonflyStatus {
+    pub(super) fn describe(
+        &self,
+        decision: &Decision,
+        configured: Option<Configured>,
+    ) -> DragonflyStatus {
         let Decision { state, applied, seen, plan } = decision;
-        self.warn_of_emptying(decision);
-        let mut status = status::describe(&Facts {
+        status::describe(&Facts {
             state,
             seen,
             plan,
             applied: applied.as_ref(),
-            configured: self.environment.configure(state, &self.connections.take_returned()),
+            configured,
             servers: self.connections.details(),
             failed_save: self.last_save.failure(seen),
             permitted: self.environment.permitted(state, applied.as_ref()),
             now: self.environment.now(),
-        });
-        status.snapshot_request =
-            self.requested_save.advance(&self.environment, &self.connections, decision);
-        status
+        })
     }
 
-    fn warn_of_emptying(&mut self, Decision { state, seen, plan, .. }: &Decision) {
+    pub(super) fn warn_of_emptying(&mut self, Decision { state, seen, plan, .. }: &Decision) {
         let Some(master) = seen.latest_record().master.as_ref().and_then(|id| seen.member(id))
         else {
             return;
@@ -64,7 +65,7 @@ pub async fn write<E: Environment>(
     status.record.clone_from(&before.status.record);
     status.master_changes.clone_from(&before.status.master_changes);
     let has_changed = status != before.status;
-    if has_changed && !acted.as_ref().is_err_and(Error::is_outdated) {
+    if has_changed && !acted.as_ref().is_err_and(Error::is_stale_view) {
         actor.write_status(&status).await?;
         for event in events::transitions(&before.status, &status) {
             actor.environment.publish(event);

@@ -141,7 +141,7 @@ impl Resources<'_> {
             .map_err(|error| rejected(kind, name, &error))?;
         let trial = PostParams { dry_run: true, ..PostParams::default() };
         match APPLY.write(self.context.owned_api(kind, self.key).create(&trial, &object)).await {
-            Err(error) if !error.is_outdated() => Err(classify(kind, name, error)),
+            Err(error) if !error.is_stale_view() => Err(classify(kind, name, error)),
             _ => Ok(()),
         }
     }

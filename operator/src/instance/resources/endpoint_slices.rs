@@ -36,7 +36,7 @@ pub async fn remove_restored(context: &Context, key: &Key, uid: &str, wake: &Not
                         "it was restored, and leads to pods that are not this instance's",
                     ),
                 ),
-                Err(error) if error.is_outdated() => {}
+                Err(error) if error.is_stale_view() => {}
                 Err(error) => warn!(%error, name, "cannot remove a restored EndpointSlice"),
             }
         }

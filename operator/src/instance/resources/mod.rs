@@ -96,7 +96,7 @@ impl<'a> Resources<'a> {
                     if settled { RECHECK * self.context.slowdown() } else { retry.next_delay() }
                 }
                 Err(Failure::Passing(error)) => {
-                    match error.is_outdated() {
+                    match error.is_stale_view() {
                         true => debug!(%error, "an object changed meanwhile"),
                         false => warn!(%error, "cannot apply the objects; trying on"),
                     }

@@ -107,7 +107,7 @@ impl Resources<'_> {
             self.check_still_wanted().await?;
             let name = format!("{}-{ordinal}", self.key.name);
             let (pod, pvcs) = stranded::pod_with_pvcs(set, ordinal);
-            let unless_there = |error: crate::k8s::request::Error| match error.is_outdated() {
+            let unless_there = |error: crate::k8s::request::Error| match error.is_stale_view() {
                 true => Ok(()),
                 false => Err(classify("Pod", &name, error)),
             };

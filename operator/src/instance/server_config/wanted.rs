@@ -83,7 +83,7 @@ pub fn selects(user: &DragonflyUser, instance: &Stored) -> bool {
         && selector.is_ok_and(|selector| selector.matches(instance.labels()))
 }
 
-/// Of two that claim one name, the first keeps it: the one whose user the pods have, or else the
+/// Of two that PVC one name, the first keeps it: the one whose user the pods have, or else the
 /// older. One whose selector cannot be read stays where it is.
 fn selected(context: &Context, key: &Key) -> Vec<Arc<DragonflyUser>> {
     let Some(instance) = context.instances.get(key, &key.name) else { return Vec::new() };

@@ -200,7 +200,6 @@ impl World {
         self.arm(&plan, &sessions);
         self.judge(index, &plan, &sessions, view == self.api)?;
         if !plan.is_idle() && reaches_api {
-            plan.repairs.iter().for_each(|step| self.operators[index].timers.note(step));
             let critical = plan.steps.len();
             let master =
                 if let Verdict::Master { pod, .. } = plan.verdict { Some(pod) } else { None };
@@ -365,6 +364,9 @@ impl World {
         let ran = self.take(index, &mut pass, &step)?;
         // The reply can be lost, too.
         let worked = ran && !(self.faulty && self.dice.u8(..40) == 0);
+        if worked {
+            self.operators[index].timers.note(&step);
+        }
         self.tell(|_| {
             let outcome = if worked {
                 ""

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dragonfly_api::{DragonflyStatus, PodId, Record};
-use dragonfly_planner::{Cause, Marks, Member, Observed, Plan, Step, Verdict};
+use dragonfly_planner::{Cause, Marks, Member, Observed, Plan, Step, Timers, Verdict};
 use dragonfly_server::{self as server, Door, Session};
 use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::Pod;
@@ -16,6 +16,7 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tracing::debug;
 
+use super::Reconciler;
 use super::decide::Decision;
 use super::environment::{Environment, Write};
 use super::observe::Connections;
@@ -34,6 +35,8 @@ type Reply = JoinHandle<Result<(), server::Error>>;
 pub struct Actor<'a, E> {
     pub environment: &'a Arc<E>,
     connections: &'a mut Connections,
+    timers: &'a mut Timers,
+    last_save: &'a mut saves::LastSave,
     state: &'a KubeState,
     seen: &'a Observed,
     plan: &'a Plan,
@@ -43,14 +46,11 @@ pub struct Actor<'a, E> {
 }
 
 impl<'a, E: Environment> Actor<'a, E> {
-    pub fn new(
-        environment: &'a Arc<E>,
-        connections: &'a mut Connections,
-        decision: &'a Decision,
-    ) -> Self {
+    pub fn new(reconciler: &'a mut Reconciler<E>, decision: &'a Decision) -> Self {
+        let Reconciler { environment, connections, timers, last_save, .. } = reconciler;
         let Decision { state, seen, plan, .. } = decision;
         let (lane, resource) = (decision.lane(), state.resource.clone());
-        Self { environment, connections, state, seen, plan, lane, resource }
+        Self { environment, connections, timers, last_save, state, seen, plan, lane, resource }
     }
 
     pub async fn take_steps(&mut self) -> Result<(), Error> {
@@ -83,11 +83,15 @@ impl<'a, E: Environment> Actor<'a, E> {
                 .await
                 .map_err(|error| Error::Server(pod.name.clone(), error))?;
         }
-        let outcomes = join_all(plan.repairs.iter().map(|step| self.take(step))).await;
-        for step in &plan.repairs {
+        let mut outcomes = join_all(plan.repairs.iter().map(|step| self.take(step))).await;
+        for (step, outcome) in plan.repairs.iter().zip(&mut outcomes).filter(|(_, it)| it.is_ok()) {
+            self.timers.note(step);
             match step {
-                Step::Follow { replica, master } => self.start_following(replica, Some(master))?,
-                Step::FollowOutside(replica) => self.start_following(replica, None)?,
+                Step::Follow { replica, master } => {
+                    *outcome = self.start_following(replica, Some(master))
+                }
+                Step::FollowOutside(replica) => *outcome = self.start_following(replica, None),
+                Step::Save(pod) => self.last_save.begin(pod, self.connections),
                 _ => {}
             }
         }
@@ -242,13 +246,10 @@ impl<'a, E: Environment> Actor<'a, E> {
                 let pdb = self.state.pdb.as_ref();
                 return self.write_all(pdb.map(|pdb| Write::BlockEvictions { pdb, blocked })).await;
             }
-            Step::Record(..)
-            | Step::Promote(_)
-            | Step::Follow { .. }
-            | Step::FollowOutside(_)
-            | Step::Save(_) => {
-                return Ok(());
-            }
+            // `take_in_order` has these, which are never repairs.
+            Step::Record(..) | Step::Promote(_) => return Ok(()),
+            // `repair` starts these in the background, once the Lease has been checked here.
+            Step::Follow { .. } | Step::FollowOutside(_) | Step::Save(_) => return Ok(()),
         };
         outcome.map_err(|error| Error::Server(pod.name.clone(), error))
     }

@@ -96,7 +96,11 @@ impl RequestedSave {
         if writer.is_none() {
             return resource.status.snapshot_request.clone();
         }
-        let is_due = is_new && self.running.is_none() && plan.is_idle() && !seen.paused;
+        let is_due = is_new
+            && environment.is_leading()
+            && self.running.is_none()
+            && plan.is_idle()
+            && !seen.paused;
         let Some((writer, session)) = writer
             .filter(|_| is_due)
             .and_then(|pod| Some((pod, connections.session(&pod.id.uid)?)))

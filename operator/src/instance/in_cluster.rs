@@ -24,7 +24,7 @@ use crate::k8s::condition::Finding;
 use crate::k8s::request::{Error, FAILOVER, Lane};
 use crate::telemetry::metrics::Metrics;
 
-pub struct Live {
+pub struct InCluster {
     pub context: Arc<Context>,
     pub metrics: Arc<Metrics>,
     pub key: Key,
@@ -33,7 +33,7 @@ pub struct Live {
     pub server_config: ServerConfig,
 }
 
-impl Clock for Live {
+impl Clock for InCluster {
     fn now(&self) -> Timestamp {
         Timestamp::now()
     }
@@ -47,7 +47,7 @@ impl Clock for Live {
     }
 }
 
-impl Kubernetes for Live {
+impl Kubernetes for InCluster {
     fn is_leading(&self) -> bool {
         self.context.leadership.is_held()
     }
@@ -142,7 +142,7 @@ impl Kubernetes for Live {
     }
 }
 
-impl Live {
+impl InCluster {
     async fn patch(
         &self,
         kind: Kind,
@@ -159,7 +159,7 @@ impl Live {
     }
 }
 
-impl Servers for Live {
+impl Servers for InCluster {
     fn endpoint(&self, pod: &Pod) -> Option<Endpoint> {
         live_read::endpoint(
             self.context.api(&self.key),
@@ -191,7 +191,7 @@ impl Servers for Live {
     }
 }
 
-impl Reporter for Live {
+impl Reporter for InCluster {
     fn decided(&self, seen: &Observed, plan: &Plan) {
         tracing::trace!(?seen, ?plan);
     }

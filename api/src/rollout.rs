@@ -1,4 +1,4 @@
-//! How pods are replaced, and what becomes of their claims.
+//! How pods are replaced, and what becomes of their PVCs.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -21,13 +21,13 @@ impl Default for Rollout {
     }
 }
 
-/// What becomes of the claims that the operator's pods were given.
+/// What becomes of the PVCs that the operator's pods were given.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ClaimRetention {
-    /// `Delete` removes the claims along with the instance.
+    /// `Delete` removes the PVCs along with the instance.
     pub when_deleted: Retention,
-    /// `Delete` removes the claims of the pods that a scale-down removes. Scaling to 0 keeps all.
+    /// `Delete` removes the PVCs of the pods that a scale-down removes. Scaling to 0 keeps all.
     pub when_scaled: Retention,
 }
 
