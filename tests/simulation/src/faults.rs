@@ -10,7 +10,7 @@ use dragonfly_planner::{Label, Wait};
 
 impl World {
     pub fn disturb(&mut self) {
-        (self.faulty, self.disturbed_at) = (true, self.now);
+        self.faulty = true;
         // The master and its successor are where faults hurt.
         let record = &self.api.record;
         let prominent = record
@@ -20,7 +20,12 @@ impl World {
             .map(ordinal)
             .filter(|_| self.dice.bool());
         let pod = prominent.unwrap_or_else(|| self.dice.usize(..self.api.size.max(1)));
-        let what = match self.dice.u8(..16) {
+        let choice = self.dice.u8(..16);
+        // A request changes no report of a server.
+        if !(7..=9).contains(&choice) {
+            self.disturbed_at = self.now;
+        }
+        let what = match choice {
             0..=2 => self.disturb_pod(pod),
             3..=4 => self.disturb_network(pod),
             5 => self.disturb_operator(),

@@ -39,6 +39,9 @@ pub enum Subject {
 
 /// Has time go by in a world, and its operators run.
 trait Driver {
+    /// How long an instance serves before its first fault. Only real connections show an age.
+    const AGE: Time = 0;
+
     fn world(&mut self) -> impl DerefMut<Target = World>;
     async fn step(&mut self, lapse: Time) -> Result<(), Violation>;
 }
@@ -97,10 +100,13 @@ pub fn play_all(subject: Subject, seeds: Range<u64>) -> Result<(), String> {
     failure.into_inner().unwrap()
 }
 
-async fn run(driver: &mut impl Driver) -> Result<(), Violation> {
+async fn run<D: Driver>(driver: &mut D) -> Result<(), Violation> {
     // Most histories begin with an instance that serves; the rest are disturbed as it starts.
     if driver.world().dice.u8(..5) > 0 {
         settle(driver).await?;
+        for _ in 0..D::AGE / 3000 {
+            driver.step(3000).await?;
+        }
     }
     let calm = driver.world().dice.u32(4..40);
     for _ in 0..FAULTY_STEPS {

@@ -45,6 +45,8 @@ pub struct World {
     /// How often the cluster has run.
     pub steps: u64,
     pub disturbed_at: Time,
+    /// When the last write that is on its way arrives.
+    pub write_due: Time,
     pub faulty: bool,
     last_id: u32,
     story: Option<String>,
@@ -80,6 +82,7 @@ impl World {
             acts: 0,
             steps: 0,
             disturbed_at: 0,
+            write_due: 0,
             faulty: false,
             last_id: STRANGERS_ID,
             story: told.then(String::new),

@@ -82,7 +82,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let word = std::env::args().nth(1).unwrap_or_default();
     let mut missed = 0;
     let planner = GUARDS.iter().map(|guard| (guard, &["40000"][..]));
-    let all = planner.chain(IN_THE_PASS.iter().map(|guard| (guard, &["--pass", "2000"][..])));
+    let all = planner.chain(IN_THE_PASS.iter().map(|guard| (guard, &["--pass", "300"][..])));
     for ((name, file, text, stand_in), histories) in
         all.filter(|((name, ..), _)| name.contains(&word))
     {

@@ -39,9 +39,10 @@ impl World {
             "Never emptier: the master lost keys while it served".into()
         })?;
         self.check_carried_out()?;
-        self.require(!self.operators.iter().any(Operator::is_acting), || {
-            "Quiet and true: a pass never ends".into()
-        })?;
+        self.require(
+            !self.operators.iter().any(Operator::is_acting) && self.write_due <= self.now,
+            || "Quiet and true: a pass never ends".into(),
+        )?;
         let is_late = self.stale_route.as_ref().is_some_and(|(_, until)| self.now < *until);
         let has_strays =
             self.processes().any(|(other, process)| other != ordinal && process.clients);

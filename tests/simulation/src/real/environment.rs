@@ -68,6 +68,7 @@ impl Leader {
             let mut world = self.cluster.world();
             let is_hooked = matches!(step, Step::Mark(..) | Step::Route(..));
             let delay = world.dice.u64(1..30) + if is_hooked { world.webhook } else { 0 };
+            world.write_due = world.write_due.max(world.now + delay);
             (delay, world.faulty && world.dice.u8(..40) == 0)
         };
         sleep(Duration::from_millis(delay)).await;

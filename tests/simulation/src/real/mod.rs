@@ -108,6 +108,8 @@ impl RealPass {
 }
 
 impl Driver for RealPass {
+    const AGE: Time = 60_000;
+
     fn world(&mut self) -> impl DerefMut<Target = World> {
         self.cluster.world()
     }

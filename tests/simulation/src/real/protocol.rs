@@ -16,8 +16,8 @@ const OK: &str = "+OK\r\n";
 const HOLD: &str = ".held-by-operator";
 /// The ids of replicas' links begin here, and go by ordinal.
 const REPLICAS: usize = 1_000_000;
-/// How long a `REPLICAOF` takes to greet a master that answers.
-const HANDSHAKE: Duration = Duration::from_millis(5);
+/// How long a `REPLICAOF` takes to return, when the master answers.
+const HANDSHAKE: std::ops::Range<Time> = 2..100;
 
 #[derive(Default)]
 pub struct Servers {
@@ -83,15 +83,13 @@ impl Connection {
         if let Some(reply) = self.answer(&mut cluster.world(), &words) {
             return reply;
         }
-        let follows = words[0] == "REPLICAOF" && words[1] != "NO";
-        if follows {
-            self.with_client(|client| client.is_waiting = true);
-            sleep(HANDSHAKE).await;
-        }
         let reply = cluster.change(|world| self.change(world, &words));
-        if !follows {
+        if words[0] != "REPLICAOF" || words[1] == "NO" {
             return reply;
         }
+        self.with_client(|client| client.is_waiting = true);
+        let handshake = cluster.world().dice.u64(HANDSHAKE);
+        sleep(Duration::from_millis(handshake)).await;
         let has_returned =
             |world: &World| self.process(world).filter(|it| it.pending_follow.is_none());
         let upstream = cluster.until(has_returned).await.upstream;
