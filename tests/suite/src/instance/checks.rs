@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::Instance;
-use crate::cluster::{run, text};
+use crate::cluster::{run, runs_real_server, server_in_use, text};
 use crate::eventually;
 use crate::load::{Load, PATIENT, Tally, Target};
 
@@ -54,6 +54,19 @@ impl Instance {
             self.check_routed_to(&master).await.map(|()| master)
         })
         .await
+    }
+
+    /// Waits for this reason of `Protected`, with these words. An old server's own reason hides it.
+    pub async fn await_protection(&self, reason: &str, words: &[&str]) -> Result<()> {
+        if runs_real_server()? {
+            let version = run(&server_in_use()?, &["--version"], "").await?;
+            if (22..35).any(|minor| version.contains(&format!("v1.{minor}."))) {
+                return self.await_reason("Protected", "ServerTooOld").await.map(drop);
+            }
+        }
+        let message = self.await_reason("Protected", reason).await?;
+        ensure!(words.iter().all(|words| message.contains(words)), "it says {message:?}");
+        Ok(())
     }
 
     /// The lab keeps kube-proxy busy, so the tests' own may still lead elsewhere.

@@ -22,14 +22,13 @@ async fn check_undisturbed_then_restart(
     let tally = cache.check_lossless(load).await?;
     assert_eq!((tally.failed, cache.endpoints().await?, &cache.uids().await?), (0, master, &pods));
     assert_eq!(cache.events("Replicating").await?, [""; 0]);
-    let lack = cache.await_reason("Protected", "NoDoor").await?;
-    assert!(lack.contains("cache-0, cache-1") && lack.contains("dragonflydb.io/restart"), "{lack}");
+    cache.await_protection("NoDoor", &["cache-0, cache-1", "dragonflydb.io/restart"]).await?;
 
     cache.survive_a_crash(0..100).await?;
     let load = cache.load().await?;
     cache.request("restart", "adopted").await?;
     cache.await_replaced(&pods).await?;
-    cache.await_reason("Protected", "Protected").await?;
+    cache.await_protection("Protected", &[]).await?;
     cache.check_lossless(load).await.map(drop)
 }
 

@@ -17,7 +17,7 @@ async fn every_example_becomes_ready() -> Result<()> {
         for instance in instances {
             let instance = Instance::named(namespace, &text(&instance["metadata"]["name"]));
             instance.whole().await?;
-            instance.await_reason("Protected", "Protected").await?;
+            instance.await_protection("Protected", &[]).await?;
         }
         Ok(())
     })

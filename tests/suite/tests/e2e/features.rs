@@ -103,9 +103,7 @@ async fn a_replaced_container_is_managed_and_its_lack_is_named() -> Result<()> {
     scenario("replaced", async |namespace| {
         let tokens = deploy(namespace, shape("replaced-container")?).await?;
         tokens.write_everywhere(0..100).await?;
-        assert!(
-            tokens.await_reason("Protected", "NoDoor").await?.contains("spec.additionalContainers")
-        );
+        tokens.await_protection("NoDoor", &["spec.additionalContainers"]).await?;
         tokens.survive_a_crash(0..100).await
     })
     .await

@@ -28,7 +28,7 @@ async fn instances_that_share_labels_or_names_roll_independently() -> Result<()>
         cache.await_replaced(&before).await?;
         for (other, before) in others.iter().zip(theirs) {
             assert_eq!((other.whole().await?, other.uids().await?), before);
-            other.await_reason("Protected", "Protected").await?;
+            other.await_protection("Protected", &[]).await?;
         }
         elsewhere.remove().await
     })
@@ -71,7 +71,7 @@ async fn a_stranger_with_the_masters_labels_is_reported_and_never_touched_or_rou
         assert_eq!((&now["labels"], &now["annotations"], &now["deletionTimestamp"]), (&metadata["labels"], &metadata["annotations"], &json!(null)));
 
         namespace.kubectl("delete pod copy").await?;
-        cache.await_reason("Protected", "Protected").await?;
+        cache.await_protection("Protected", &[]).await?;
         cache.whole().await?;
         cache.await_keys(0..100).await
     })

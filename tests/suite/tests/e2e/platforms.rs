@@ -54,7 +54,7 @@ async fn a_sidecar_may_come_before_the_server() -> Result<()> {
         let cache = Instance::with_keys(namespace, json!({"replicas": 2, "additionalContainers": [proxy]})).await?;
         assert_eq!(cache.pods().await?[0]["spec"]["containers"][0]["name"], "istio-proxy");
         assert_eq!(namespace.kubectl("exec cache-0 -- redis-cli DBSIZE").await?.trim(), "100");
-        cache.await_reason("Protected", "Protected").await?;
+        cache.await_protection("Protected", &[]).await?;
         cache.survive_a_crash(0..100).await
     })
     .await
