@@ -6,7 +6,7 @@ use kube::api::{DeleteParams, DynamicObject, PostParams, Preconditions, Propagat
 use serde_json::{Value, json};
 
 use super::{Failure, Resources};
-use crate::build::merge::{Ownership, metadata_of};
+use crate::build::merge::Ownership;
 use crate::build::{Desired, Kind, digest, immutable};
 use crate::instance::state::{KubeState, Stored};
 use crate::instance::status::events;
@@ -38,13 +38,13 @@ impl Resources<'_> {
     }
 
     pub async fn adopt(&self, kind: Kind, name: &str) -> Result<(), Failure> {
-        let Some(live) = self.find(kind, name, "spec").await?.map(|live| json!(live)) else {
+        let Some(live) = self.find(kind, name, "spec").await? else {
             return Ok(());
         };
         let watched =
             self.context.owned_by(kind, self.key).iter().any(|object| object.name_any() == name);
-        if !watched || self.owner.ownership(&metadata_of(&live)) == Ownership::Orphan {
-            self.send(kind, name, self.owner.adopt(&live)).await?;
+        if !watched || self.owner.ownership(&live.metadata) == Ownership::Orphan {
+            self.send(kind, name, self.owner.adopt(&json!(live))).await?;
         }
         Ok(())
     }
@@ -108,19 +108,18 @@ impl Resources<'_> {
             self.publish(events::object("Recreating", kind, name, why));
             return Err(Failure::Remaking);
         }
+        let ownership = found.as_ref().map(|object| self.owner.ownership(&object.metadata));
         let merged = self.owner.merge(desired, live.as_ref());
         let after = match &live {
             Some(live) if *live == merged => state(live),
-            Some(live) if self.owner.ownership(&metadata_of(live)) == Ownership::Ours => {
+            _ if ownership == Some(Ownership::Ours) => {
                 state(&self.write(kind, name, merged).await?)
             }
             _ => state(&self.send(kind, name, merged).await?),
         };
         let news = match (&live, &last) {
             (None, _) => Some(("Created", "the spec asks for it")),
-            (Some(live), _) if self.owner.ownership(&metadata_of(live)) == Ownership::Orphan => {
-                Some(("Adopted", "it had no owner"))
-            }
+            _ if ownership == Some(Ownership::Orphan) => Some(("Adopted", "it had no owner")),
             _ if before.as_ref() == Some(&after) => None,
             (_, Some(last)) if last.0 == after.0 => {
                 Some(("Repaired", "it had been changed by something else"))
