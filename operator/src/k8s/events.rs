@@ -1,6 +1,7 @@
 //! Publishes events, and writes each to the log.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use k8s_openapi::api::core::v1::{self, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -15,6 +16,8 @@ use super::request::EVENTS;
 
 /// Room for the events that wait to be sent. Any more are only logged.
 static QUEUE: Semaphore = Semaphore::const_new(2048);
+/// A recorder keeps each event for minutes, to count repeats. It is replaced after this many.
+const REMEMBERED: usize = 256;
 const REPORTER: &str = "dragonfly-operator";
 /// The API server's limit, in bytes.
 const LONGEST_NOTE: usize = 1024;
@@ -31,12 +34,16 @@ pub fn warning(reason: &str, note: String) -> Event {
 #[derive(Clone)]
 pub struct Events {
     client: Client,
-    recorder: Recorder,
+    /// With how many events it has taken.
+    recorder: Arc<Mutex<(Recorder, usize)>>,
 }
 
 impl Events {
     pub fn new(client: &Client) -> Self {
-        Self { client: client.clone(), recorder: Recorder::new(client.clone(), REPORTER.into()) }
+        Self {
+            client: client.clone(),
+            recorder: Arc::new(Mutex::new((Recorder::new(client.clone(), REPORTER.into()), 0))),
+        }
     }
 
     /// Sent in the background: no step waits for an event, or fails with it.
@@ -64,8 +71,17 @@ impl Events {
         tokio::spawn(send.in_current_span());
     }
 
+    fn recorder(&self) -> Recorder {
+        let (recorder, count) = &mut *self.recorder.lock().unwrap_or_else(PoisonError::into_inner);
+        *count += 1;
+        if *count % REMEMBERED == 0 {
+            *recorder = Recorder::new(self.client.clone(), REPORTER.into());
+        }
+        recorder.clone()
+    }
+
     async fn record(self, event: Event, about: ObjectReference) -> kube::Result<()> {
-        match self.recorder.publish(&event, &about).await {
+        match self.recorder().publish(&event, &about).await {
             Err(kube::Error::Api(status))
                 if status.code == 403 && status.message.contains("cannot create") => {}
             outcome => return outcome,
