@@ -5,15 +5,13 @@ metadata:
   name: sessions
 spec:
   replicas: 2
-  args:
-    - --proactor_threads=1
-    # A fixed name is overwritten. The default has a timestamp, and old files fill the volume.
-    - --dbfilename=dump
   resources:
     limits: {memory: 400Mi}
   snapshot:
-    cron: "*/5 * * * *"
+    cron: "*/15 * * * *"
+    # Two hours to notice a FLUSHALL, before the last snapshot from before it is deleted.
+    keep: 8
     persistentVolumeClaimSpec:
       accessModes: [ReadWriteOnce]
       resources:
-        requests: {storage: 1Gi}
+        requests: {storage: 3Gi}

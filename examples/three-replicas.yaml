@@ -5,8 +5,6 @@ metadata:
   name: cache
 spec:
   replicas: 3
-  args:
-    - --proactor_threads=1
   resources:
     requests: {cpu: 100m, memory: 400Mi}
     limits: {memory: 400Mi}

@@ -33,4 +33,4 @@ spec:
   passwordFromSecret:
     name: checkout
     key: password
-  rules: ["~cart:*", "+@read", "+@write", "-@dangerous"]
+  rules: ["~cart:*", "+@read", "+@write", "-@dangerous", "+ping", "+hello", "+select", "+echo"]

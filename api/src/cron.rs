@@ -1,5 +1,5 @@
-//! The cron dialect of Dragonfly, which refuses to start on any other: five fields, no `@daily`,
-//! and Sunday is 0 alone.
+//! The cron dialect of Dragonfly, which refuses to start on any other: five fields, and Sunday
+//! is 0 alone. Names such as `@daily` are spelled out for it.
 
 struct Field {
     /// A regular expression for one value, for the CRD.
@@ -29,7 +29,22 @@ const FIELDS: [Field; 5] = [
     },
 ];
 
-pub(crate) const CURE: &str = "must be five cron fields such as */5 * * * * (minute 0-59, hour \
+const NAMES: [(&str, &str); 7] = [
+    ("@hourly", "0 * * * *"),
+    ("@daily", "0 0 * * *"),
+    ("@midnight", "0 0 * * *"),
+    ("@weekly", "0 0 * * 0"),
+    ("@monthly", "0 0 1 * *"),
+    ("@yearly", "0 0 1 1 *"),
+    ("@annually", "0 0 1 1 *"),
+];
+
+pub(crate) fn expand(cron: &str) -> &str {
+    let named = NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(cron.trim_matches(' ')));
+    named.map_or(cron, |(_, fields)| fields)
+}
+
+pub(crate) const CURE: &str = "must be @hourly, @daily, @weekly, @monthly, or five cron fields such as */5 * * * * (minute 0-59, hour \
                                0-23, day 1-31, month 1-12, weekday 0-6; ranges ascend)";
 
 /// All that a regular expression can tell, which is everything but the order of a range's ends.
@@ -40,7 +55,8 @@ pub(crate) fn pattern() -> String {
         let item = format!("({any}|({value})(-({value}))?)(/0*[1-9][0-9]*)?");
         format!("{item}(,{item})*")
     });
-    format!("(?i)^( *{} *)?$", fields.collect::<Vec<_>>().join(" +"))
+    let names = NAMES.map(|(name, _)| name).join("|");
+    format!("(?i)^( *({names}|{}) *)?$", fields.collect::<Vec<_>>().join(" +"))
 }
 
 /// What the server accepts.
@@ -80,6 +96,12 @@ mod tests {
         {
             assert!(is_valid(cron), "{cron}");
         }
+    }
+
+    #[test]
+    fn each_name_stands_for_what_the_server_accepts() {
+        assert!(super::NAMES.iter().all(|(name, _)| is_valid(super::expand(name))));
+        assert_eq!(super::expand(" @Hourly"), "0 * * * *");
     }
 
     #[test]

@@ -36,6 +36,11 @@ pub struct Failover {
     /// Lets a master stop taking writes when it is cut off from the API server, the operator and
     /// a replica all at once, because it may have been replaced.
     pub self_fence: bool,
+    /// Deletes a replica's PVCs once it has been unschedulable for this long because their node no
+    /// longer exists, so that it starts afresh elsewhere. Unset, a person must do that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 16))]
+    pub lost_volume_timeout: Option<String>,
 }
 
 impl Default for Failover {
@@ -46,6 +51,7 @@ impl Default for Failover {
             unready_timeout: "5s".into(),
             cold_start_timeout: "2m".into(),
             self_fence: true,
+            lost_volume_timeout: None,
         }
     }
 }
@@ -57,6 +63,11 @@ pub(crate) fn parse(text: &str) -> Option<Duration> {
 }
 
 impl Failover {
+    /// The length of `lostVolumeTimeout`, if it is set and can be read.
+    pub fn lost_volume(&self) -> Option<Duration> {
+        parse(self.lost_volume_timeout.as_ref()?)
+    }
+
     /// Each timeout's field name and length: unreachable, hung, unready, cold start. None
     /// stands for a bad one.
     pub fn timeouts(&self) -> [(&'static str, Option<Duration>); 4] {

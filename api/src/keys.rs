@@ -56,6 +56,15 @@ pub const MAX_CLIENTS: &str = "dragonflydb.io/max-clients";
 pub const SCRIPTS_VERSION: &str = "dragonflydb.io/scripts-version";
 /// Annotation on pods: a digest of the spec fields that they were made from.
 pub const SPEC_DIGEST: &str = "dragonflydb.io/spec-digest";
+/// Annotation on pods: the same without `resources`, which can change in place.
+pub const FIXED_DIGEST: &str = "dragonflydb.io/fixed-digest";
+/// Annotation on pods: the spec digest for which resizing in place has failed.
+pub const NOT_RESIZED: &str = "dragonflydb.io/not-resized";
+/// Annotation on pods whose server starts with a `maxmemory` of the operator's: `derived`, or the
+/// user's own in bytes.
+pub const MAXMEMORY: &str = "dragonflydb.io/maxmemory";
+/// Annotation on a `Dragonfly` or `DragonflyUser` whose password has been generated.
+pub const PASSWORD_GENERATED: &str = "dragonflydb.io/password-generated";
 /// Annotation on pods: the master's address, for tools that were written for the Go operator.
 pub const MASTER_IP: &str = "operator.dragonflydb.io/masterIP";
 

@@ -5,12 +5,16 @@
 #![warn(missing_docs)]
 
 mod config;
+mod connection;
 pub mod crd;
 mod cron;
 mod failover;
 pub mod keys;
 pub mod limits;
+mod patch;
+pub mod quantity;
 mod rollout;
+mod service;
 mod spec;
 mod standby;
 mod status;
@@ -18,8 +22,11 @@ mod user;
 mod validation;
 
 pub use config::Setting;
+pub use connection::*;
 pub use failover::Failover;
+pub use patch::PodTemplatePatch;
 pub use rollout::*;
+pub use service::*;
 pub use spec::*;
 pub use standby::ReplicaOf;
 pub use status::*;

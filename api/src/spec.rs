@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{
-    Affinity, Container, EnvVar, LocalObjectReference, PersistentVolumeClaimSpec,
-    PodSecurityContext, ResourceRequirements, SecretKeySelector, SecretReference, SecurityContext,
-    Toleration, TopologySpreadConstraint, Volume,
+    Affinity, Container, EnvFromSource, EnvVar, HostAlias, Lifecycle, LocalObjectReference,
+    PersistentVolumeClaimSpec, PodDNSConfig, PodSecurityContext, ResourceRequirements,
+    SecretKeySelector, SecretReference, SecurityContext, Toleration, TopologySpreadConstraint,
+    Volume, VolumeMount,
 };
 use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -15,7 +16,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClaimRetention, DragonflyStatus, Failover, ReplicaOf, Rollout, Setting, failover};
+use crate::{
+    ClaimRetention, ConnectionSecret, DragonflyStatus, Failover, HeadlessService, PodTemplatePatch,
+    ReplicaOf, Rollout, ServiceSpec, Setting, cron, failover,
+};
 
 /// The desired state of an instance.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -59,11 +63,15 @@ pub struct DragonflySpec {
     /// Variables for the server. `DFLY_maxclients` is treated as `--maxclients` is.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub env: Vec<EnvVar>,
+    /// Secrets and ConfigMaps whose keys become variables of the server. `env` wins.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub env_from: Vec<EnvFromSource>,
     /// Settings that the server can change while it runs, such as `maxmemory`. They reach every pod
     /// with no restart, and win over `args`, which wins over `env`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub config: BTreeMap<String, Setting>,
-    /// The server's requests and limits. It needs 256 MiB for each thread.
+    /// The server's requests and limits, from which `maxmemory` and the threads are derived. More
+    /// memory or CPU needs no restart where the cluster can resize pods.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resources: Option<ResourceRequirements>,
     /// Also serves the memcached protocol on this port. 0 is off.
@@ -73,6 +81,9 @@ pub struct DragonflySpec {
     /// How clients prove who they are.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub authentication: Option<Authentication>,
+    /// Keeps a Secret with all that a client needs to connect. `{}` is enough.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub connection_secret: Option<ConnectionSecret>,
     /// The Secret key that holds an ACL file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub acl_from_secret: Option<SecretKeySelector>,
@@ -157,6 +168,37 @@ pub struct DragonflySpec {
     /// More volumes. One with the name of a generated volume replaces it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub additional_volumes: Vec<Volume>,
+    /// Mounts of `additionalVolumes` in the server's container.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub additional_volume_mounts: Vec<VolumeMount>,
+    /// `exec` or `sleep` hooks of the server's container. They run beside the operator's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lifecycle: Option<Lifecycle>,
+    /// The pods' DNS policy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dns_policy: Option<String>,
+    /// More name servers, search domains and options for the pods.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dns_config: Option<PodDNSConfig>,
+    /// Entries for the pods' `/etc/hosts`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub host_aliases: Vec<HostAlias>,
+    /// Refused if true: the admin port would be open on the node, where no NetworkPolicy applies.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub host_network: bool,
+    /// The pods' runtime class.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtime_class_name: Option<String>,
+    /// The scheduler that places the pods.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scheduler_name: Option<String>,
+    /// Whether the pods get their service account's token. The operator's scripts need none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub automount_service_account_token: Option<bool>,
+    /// Merged into the pod template last, with lists merged by name. It can add anything that has
+    /// no field of its own, but not change what the guarantees rest on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod_template_patch: Option<PodTemplatePatch>,
     /// The pods' affinity. Setting it turns the default spreading off.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub affinity: Option<Affinity>,
@@ -193,6 +235,9 @@ pub struct Authentication {
     /// The Secret key that holds the password.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password_from_secret: Option<SecretKeySelector>,
+    /// Makes a password once, in the Secret `<name>-password`, in place of `passwordFromSecret`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub generate_password: bool,
     /// How long the former password works after the Secret has changed, such as `10m`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 16))]
@@ -235,7 +280,7 @@ pub struct Snapshot {
     /// `/dragonfly/snapshots`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dir: Option<String>,
-    /// When to save, as five cron fields. Needs a PVC or `dir`.
+    /// When to save, as five cron fields or a name such as `@hourly`. Needs a PVC or `dir`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256))]
     pub cron: Option<String>,
@@ -255,6 +300,13 @@ pub struct Snapshot {
     /// One PVC that all pods mount, in place of `persistentVolumeClaimSpec`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub existing_persistent_volume_claim_name: Option<String>,
+}
+
+impl Snapshot {
+    /// `cron` as the server takes it.
+    pub fn schedule(&self) -> Option<&str> {
+        given(&self.cron).map(cron::expand)
+    }
 }
 
 /// Velero's pre-backup hook.
@@ -279,46 +331,6 @@ pub struct Tiering {
     /// Gives each pod a PVC for those values, named `tiering-<pod>`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub persistent_volume_claim_spec: Option<PersistentVolumeClaimSpec>,
-}
-
-/// A Service with an address of its own.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct ServiceSpec {
-    /// `ClusterIP` (the default), `NodePort` or `LoadBalancer`.
-    #[serde(default, skip_serializing_if = "Option::is_none", rename = "type")]
-    pub type_: Option<String>,
-    /// The Service's name. Unset, it is the instance's, with `-read` added for the read Service.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
-    /// The node port for `redis`. Unset, Kubernetes picks one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 0, max = 65535))]
-    pub node_port: Option<i32>,
-    /// `SingleStack`, `PreferDualStack` or `RequireDualStack`. Unset, the Service keeps what it has.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ip_family_policy: Option<String>,
-    /// Labels for the Service. They win over `ownedObjectsMetadata`.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub labels: BTreeMap<String, String>,
-    /// Annotations for the Service. They win over `ownedObjectsMetadata`.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub annotations: BTreeMap<String, String>,
-}
-
-/// A headless Service for all pods.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct HeadlessService {
-    /// The Service's name. Unset, it is the instance's with `-headless` added.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
-    /// Labels for the Service. They win over `ownedObjectsMetadata`.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub labels: BTreeMap<String, String>,
-    /// Annotations for the Service. They win over `ownedObjectsMetadata`.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub annotations: BTreeMap<String, String>,
 }
 
 /// How many pods an eviction may take. Set at most one field.
@@ -371,6 +383,17 @@ impl DragonflySpec {
     /// Whether the admin port is to need the password.
     pub fn protects_admin_port(&self) -> bool {
         self.authentication.as_ref().is_some_and(|auth| auth.protect_admin_port)
+    }
+
+    /// The Secret key that has the password of the instance named `instance`, given or generated.
+    pub fn password(&self, instance: &str) -> Option<SecretKeySelector> {
+        let auth = self.authentication.as_ref()?;
+        let generated = auth.generate_password.then(|| SecretKeySelector {
+            name: format!("{instance}-password"),
+            key: crate::PASSWORD_KEY.into(),
+            optional: None,
+        });
+        auth.password_from_secret.clone().or(generated)
     }
 
     /// The memcached port, if that protocol is on.

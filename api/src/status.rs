@@ -4,6 +4,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Binding;
+
 /// The observed state of an instance. It can be rebuilt from the servers at any time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -46,8 +48,14 @@ pub struct DragonflyStatus {
     /// The last `dragonflydb.io/snapshot` request that was dealt with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot_request: Option<Request>,
+    /// The last time that a server was killed for exceeding its memory limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_oom_kill: Option<OomKill>,
+    /// The Secret of `spec.connectionSecret`, once it exists.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub binding: Option<Binding>,
     /// `Ready`, `Available`, `SpecApplied`, `UpToDate`, `Protected`, `Configured`, `Secured`,
-    /// `Snapshots` and `Permitted`.
+    /// `Sized`, `Snapshots` and `Permitted`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The operator's record of who is master. It is written before each change of master.
@@ -76,6 +84,12 @@ pub struct PodState {
     /// The users, files and settings that it does not have yet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub behind: Vec<String>,
+    /// The `maxmemory` that its server has, in bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub maxmemory: Option<i64>,
+    /// How many threads its server has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub threads: Option<i32>,
 }
 
 /// Who is master, and who is about to be.
@@ -157,6 +171,15 @@ pub struct MasterChange {
     pub cause: String,
 }
 
+/// One server that ran out of memory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct OomKill {
+    /// Its pod.
+    pub pod: String,
+    /// When it ended.
+    pub time: Time,
+}
+
 /// One saved snapshot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LastSnapshot {
@@ -214,6 +237,8 @@ pub mod condition {
     pub const CONFIGURED: &str = "Configured";
     /// Nothing undermines the password. Only instances that have one have this.
     pub const SECURED: &str = "Secured";
+    /// Each server refuses writes before its pod runs out of memory.
+    pub const SIZED: &str = "Sized";
     /// Snapshots load and save. Only instances that keep them have this.
     pub const SNAPSHOTS: &str = "Snapshots";
     /// The operator has the rights and the CRDs that it needs. It is there only while some lack.

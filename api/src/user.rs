@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Problem, given};
+use crate::{Binding, ConnectionSecret, PASSWORD_KEY, Problem, given, validation};
 
 /// The operator tries rules out on a user of this name, which can never log in.
 pub const TRIAL_USER: &str = "dragonfly-operator-trial";
@@ -33,8 +33,16 @@ pub struct DragonflyUserSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub username: Option<String>,
-    /// The Secret key that holds the password. Required.
+    /// The Secret key that holds the password. Set this or `generatePassword`.
+    #[serde(default, skip_serializing_if = "SecretKey::is_unset")]
     pub password_from_secret: SecretKey,
+    /// Makes a password once, in the Secret `<name>.password`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub generate_password: bool,
+    /// Keeps a Secret with all that a client needs to connect as this user. `{}` is enough. The user
+    /// must select exactly one instance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub connection_secret: Option<ConnectionSecret>,
     /// ACL rules, one to an entry, such as `~app:*` and `+@read`. The user starts with no rights.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000))]
@@ -42,12 +50,18 @@ pub struct DragonflyUserSpec {
 }
 
 /// One key of a Secret in the same namespace.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SecretKey {
     /// The Secret's name.
     pub name: String,
     /// The key.
     pub key: String,
+}
+
+impl SecretKey {
+    fn is_unset(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// Where a user has arrived.
@@ -63,6 +77,9 @@ pub struct DragonflyUserStatus {
     /// The selected instances.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub instances: Vec<UserOnInstance>,
+    /// The Secret of `spec.connectionSecret`, once it exists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub binding: Option<Binding>,
 }
 
 /// A user on one instance.
@@ -93,12 +110,25 @@ impl DragonflyUser {
         given(&self.spec.username).or(self.metadata.name.as_deref()).unwrap_or_default()
     }
 
+    /// The Secret key that has the password, given or generated. No instance's name has a dot, so
+    /// a user never gets the Secret of one.
+    pub fn password(&self) -> SecretKey {
+        let name = self.metadata.name.as_deref().unwrap_or_default();
+        match self.spec.generate_password {
+            true => SecretKey { name: format!("{name}.password"), key: PASSWORD_KEY.into() },
+            false => self.spec.password_from_secret.clone(),
+        }
+    }
+
     /// What is wrong with it, as far as that shows without a server. No rule is quoted, since a
     /// wrong one may hold a password.
     pub fn problem(&self) -> Option<Problem> {
         let is_one_word = |text: &str| {
             !text.is_empty() && !text.contains(|c: char| c.is_whitespace() || c.is_control())
         };
+        if self.spec.generate_password != self.spec.password_from_secret.is_unset() {
+            return Some(Problem::invalid("spec", validation::ONE_PASSWORD_CURE));
+        }
         if !is_one_word(self.username()) {
             return Some(Problem::invalid(
                 "spec.username",

@@ -4,7 +4,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::{DragonflySpec, ServiceSpec, cron, failover, given, keys, limits};
+use serde_json::{Value, json};
+
+use crate::{DragonflySpec, ServiceSpec, cron, failover, given, keys, limits, quantity};
 
 /// A pod's `controller-revision-hash` label is the name, a dash and up to 10 characters.
 const LONGEST_NAME: usize = 63 - 11;
@@ -17,6 +19,27 @@ pub(crate) const TWO_CLAIMS_CURE: &str =
 pub(crate) const NO_STORAGE_CURE: &str = "cron needs a place to save to; set \
     persistentVolumeClaimSpec, existingPersistentVolumeClaimName or dir";
 pub(crate) const TWO_BUDGETS_CURE: &str = "set either minAvailable or maxUnavailable, not both";
+
+pub(crate) const ONE_PASSWORD_CURE: &str = "set either passwordFromSecret or generatePassword";
+pub(crate) const HOST_NETWORK_CURE: &str = "hostNetwork is not supported: the admin port would \
+    be open on the node, where no NetworkPolicy applies, and a pod's successor would have its \
+    address. For clients outside the cluster, set serviceSpec.type to NodePort or LoadBalancer";
+pub(crate) const HOOK_CURE: &str =
+    "only exec and sleep can run beside the operator's own hook; use exec with a command";
+pub(crate) const LOCAL_MASTER_CURE: &str =
+    "Local would refuse every client that is not on the master's node; use Cluster";
+/// The fields of a Service that take one of a few words.
+pub(crate) const SERVICE_CHOICES: [(&str, &[&str]); 4] = [
+    ("type", &["ClusterIP", "NodePort", "LoadBalancer"]),
+    ("ipFamilyPolicy", &["SingleStack", "PreferDualStack", "RequireDualStack"]),
+    ("externalTrafficPolicy", &["Cluster", "Local"]),
+    ("internalTrafficPolicy", &["Cluster", "Local"]),
+];
+pub(crate) const DNS_POLICIES: &[&str] = &["ClusterFirst", "Default", "None"];
+
+pub(crate) fn one_of(words: &[&str]) -> String {
+    format!("must be one of {}", words.join(", "))
+}
 
 /// Something in a spec that cannot work.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,7 +73,30 @@ pub fn validate(name: &str, spec: &DragonflySpec) -> Vec<Problem> {
     found.snapshot(spec);
     found.service("spec.serviceSpec", &spec.service_spec);
     found.service("spec.readService", &spec.read_service);
-    found.security(spec);
+    found.security(name, spec);
+    found.pod(spec);
+    for (field, value) in [
+        ("resources", json!(spec.resources)),
+        ("env", json!(spec.env)),
+        ("initContainers", json!(spec.init_containers)),
+        ("additionalContainers", json!(spec.additional_containers)),
+        ("additionalVolumes", json!(spec.additional_volumes)),
+    ] {
+        found.quantities(&format!("spec.{field}"), &value);
+    }
+    let lost = spec.failover.as_ref().filter(|failover| failover.lost_volume_timeout.is_some());
+    found.add(
+        lost.is_some_and(|failover| failover.lost_volume().is_none()),
+        "spec.failover.lostVolumeTimeout",
+        failover::DURATION_CURE,
+    );
+    found.add(
+        spec.service_spec
+            .as_ref()
+            .is_some_and(|it| given(&it.internal_traffic_policy) == Some("Local")),
+        "spec.serviceSpec.internalTrafficPolicy",
+        LOCAL_MASTER_CURE,
+    );
     for (field, length) in spec.failover.iter().flat_map(|failover| failover.timeouts()) {
         found.add(length.is_none(), &format!("spec.failover.{field}"), failover::DURATION_CURE);
     }
@@ -173,7 +219,7 @@ impl Findings {
             );
             self.add(nowhere, field, &NO_STORAGE_CURE.replace("cron", "the hook"));
         }
-        if let Some(cron) = given(&snapshot.cron) {
+        if let Some(cron) = snapshot.schedule() {
             self.add(nowhere, "spec.snapshot", NO_STORAGE_CURE);
             self.add(!cron::is_valid(cron), "spec.snapshot.cron", cron::CURE);
         }
@@ -182,10 +228,23 @@ impl Findings {
     fn service(&mut self, field: &str, service: &Option<ServiceSpec>) {
         let Some(service) = service else { return };
         let type_ = given(&service.type_).unwrap_or("ClusterIP");
+        let fields = json!(service);
+        for (name, words) in SERVICE_CHOICES {
+            let word = fields.get(name).and_then(Value::as_str).filter(|word| !word.is_empty());
+            let is_wrong = word.is_some_and(|word| !words.contains(&word));
+            self.add(is_wrong, &format!("{field}.{name}"), &one_of(words));
+        }
+        for name in ["loadBalancerSourceRanges", "loadBalancerClass"] {
+            self.add(
+                type_ != "LoadBalancer" && fields.get(name).is_some(),
+                &format!("{field}.{name}"),
+                "only a load balancer has this; set type to LoadBalancer, or remove it",
+            );
+        }
         self.add(
-            !["ClusterIP", "NodePort", "LoadBalancer"].contains(&type_),
-            &format!("{field}.type"),
-            "must be ClusterIP, NodePort or LoadBalancer",
+            type_ == "ClusterIP" && given(&service.external_traffic_policy).is_some(),
+            &format!("{field}.externalTrafficPolicy"),
+            "a ClusterIP Service has no outside clients; set type to NodePort or LoadBalancer",
         );
         self.add(
             type_ == "ClusterIP" && service.node_port.is_some_and(|port| port != 0),
@@ -194,15 +253,80 @@ impl Findings {
         );
     }
 
-    fn security(&mut self, spec: &DragonflySpec) {
+    fn pod(&mut self, spec: &DragonflySpec) {
+        self.add(spec.host_network, "spec.hostNetwork", HOST_NETWORK_CURE);
+        let is_wrong = given(&spec.dns_policy).is_some_and(|word| !DNS_POLICIES.contains(&word));
+        self.add(is_wrong, "spec.dnsPolicy", &one_of(DNS_POLICIES));
+        let hooks = spec.lifecycle.clone().unwrap_or_default();
+        for (name, hook) in [("postStart", hooks.post_start), ("preStop", hooks.pre_stop)] {
+            let Some(hook) = hook else { continue };
+            let runs = hook.exec.and_then(|exec| exec.command).is_some_and(|all| !all.is_empty());
+            let is_other = hook.http_get.is_some() || hook.tcp_socket.is_some();
+            let field = format!("spec.lifecycle.{name}");
+            self.add(is_other || runs == hook.sleep.is_some(), &field, HOOK_CURE);
+        }
+        self.add(
+            hooks.stop_signal.is_some(),
+            "spec.lifecycle.stopSignal",
+            "the server saves its last snapshot on the default signal; remove this field",
+        );
+        let replaces = spec.additional_containers.iter().any(|own| own.name == "dragonfly");
+        for (field, is_set) in [
+            ("spec.envFrom", !spec.env_from.is_empty()),
+            ("spec.additionalVolumeMounts", !spec.additional_volume_mounts.is_empty()),
+            ("spec.lifecycle", spec.lifecycle.is_some()),
+        ] {
+            let cure = "it is for the operator's own container; remove dragonfly from spec.additionalContainers";
+            self.add(is_set && replaces, field, cure);
+        }
+    }
+
+    /// The schema cannot check them all, within the cost that Kubernetes allows its rules.
+    fn quantities(&mut self, path: &str, value: &Value) {
+        let is_quantity =
+            ["resources.limits.", "resources.requests.", "emptyDir.sizeLimit", "Ref.divisor"]
+                .iter()
+                .any(|part| path.contains(part));
+        match value {
+            Value::Object(fields) => {
+                for (name, field) in fields {
+                    self.quantities(&format!("{path}.{name}"), field);
+                }
+            }
+            Value::Array(items) => {
+                for (at, item) in items.iter().enumerate() {
+                    self.quantities(&format!("{path}[{at}]"), item);
+                }
+            }
+            Value::String(text) if is_quantity => {
+                let amount = quantity::value(text);
+                self.add(amount.is_none(), path, quantity::CURE);
+                let is_tiny = amount.is_some_and(|bytes| bytes > 0.0 && bytes < 1_000_000.0);
+                self.add(
+                    is_tiny && path.ends_with(".limits.memory"),
+                    path,
+                    quantity::TOO_SMALL_CURE,
+                );
+            }
+            _ => {}
+        }
+    }
+
+    fn security(&mut self, name: &str, spec: &DragonflySpec) {
         let auth = spec.authentication.clone().unwrap_or_default();
-        let needs_password = "there is no password; set spec.authentication.passwordFromSecret";
+        self.add(
+            auth.generate_password && auth.password_from_secret.is_some(),
+            "spec.authentication",
+            ONE_PASSWORD_CURE,
+        );
+        let needs_password =
+            "there is no password; set spec.authentication.passwordFromSecret or generatePassword";
         for (field, is_set) in [
             ("protectAdminPort", auth.protect_admin_port),
             ("passwordOverlap", auth.password_overlap.is_some()),
         ] {
             self.add(
-                is_set && auth.password_from_secret.is_none(),
+                is_set && spec.password(name).is_none(),
                 &format!("spec.authentication.{field}"),
                 needs_password,
             );
@@ -268,6 +392,28 @@ mod tests {
         for (field, spec) in [
             ("spec.failover.hungTimeout", json!({"failover": {"hungTimeout": "15"}})),
             ("spec.replicas", json!({"replicas": -1})),
+            ("spec.hostNetwork", json!({"hostNetwork": true})),
+            ("spec.dnsPolicy", json!({"dnsPolicy": "none"})),
+            ("spec.lifecycle.preStop", json!({"lifecycle": {"preStop": {"httpGet": {"port": 1}}}})),
+            ("spec.resources.limits.memory", json!({"resources": {"limits": {"memory": "512m"}}})),
+            ("spec.resources.limits.cpu", json!({"resources": {"limits": {"cpu": "2 cores"}}})),
+            (
+                "spec.additionalVolumes[0].emptyDir.sizeLimit",
+                json!({"additionalVolumes": [{"emptyDir": {"sizeLimit": "1GB"}}]}),
+            ),
+            (
+                "spec.authentication",
+                json!({"authentication": {"generatePassword": true, "passwordFromSecret": key}}),
+            ),
+            (
+                "spec.serviceSpec.loadBalancerClass",
+                json!({"serviceSpec": {"loadBalancerClass": "a/b"}}),
+            ),
+            (
+                "spec.serviceSpec.internalTrafficPolicy",
+                json!({"serviceSpec": {"internalTrafficPolicy": "Local"}}),
+            ),
+            ("spec.failover.lostVolumeTimeout", json!({"failover": {"lostVolumeTimeout": "5"}})),
             ("spec.replicas", json!({"replicas": 65})),
             ("spec.imagePullPolicy", json!({"imagePullPolicy": "always"})),
             ("spec.memcachedPort", json!({"memcachedPort": 9999})),

@@ -1,9 +1,11 @@
-//! Writes each `DragonflyUser`'s status from what its instances report.
+//! Keeps each `DragonflyUser`'s Secrets, and writes its status from what its instances report.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use dragonfly_api::{DragonflyUser, DragonflyUserStatus, UserOnInstance, condition};
+use dragonfly_api::{
+    Binding, DragonflyUser, DragonflyUserStatus, Problem, UserOnInstance, condition,
+};
 use futures::{Stream, StreamExt};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::PostParams;
@@ -12,9 +14,11 @@ use kube::runtime::scheduler::{ScheduleRequest, scheduler};
 use kube::{Resource, ResourceExt};
 use tracing::warn;
 
+use crate::instance::resources::Failure;
+use crate::instance::resources::credentials::{Credentials, connection_data};
 use crate::instance::server_config::selects;
-use crate::instance::state::Context;
 use crate::instance::state::reports::UserReport;
+use crate::instance::state::{Context, references};
 use crate::k8s::condition::{Finding, list, no, stamp, yes};
 use crate::k8s::request::{self, APPLY};
 use crate::k8s::retry::Retry;
@@ -41,9 +45,23 @@ pub async fn write_statuses(context: &Context, due: impl Stream<Item = ScheduleR
 }
 
 async fn write(context: &Context, key: &Key, user: &DragonflyUser) -> Result<(), request::Error> {
-    let Some(reports) = reports(context, key, user) else { return Ok(()) };
     let before = user.status.clone().unwrap_or_default();
-    let (finding, was) = (describe(user, &reports), before.conditions.first());
+    let (binding, problem) = match keep_secrets(context, key, user).await {
+        Ok(binding) => (binding, None),
+        Err(Failure::Problem(problem)) => (before.binding.clone(), Some(problem)),
+        Err(Failure::Passing(error)) => return Err(error),
+        Err(Failure::Remaking | Failure::Abandoned) => return Ok(()),
+    };
+    let Some(reports) = reports(context, key, user) else { return Ok(()) };
+    let finding = match problem {
+        Some(problem) => no(problem.reason, problem.to_string()),
+        None => describe(user, &reports),
+    };
+    // That report is from before the password was generated.
+    if user.spec.generate_password && finding.message.contains("does not exist in this namespace") {
+        return Ok(());
+    }
+    let was = before.conditions.first();
     let is_news = was.is_none_or(|was| was.message != finding.message);
     let is_warning =
         !["AllPodsHaveIt", "PodsBehind", "NoInstance"].contains(&finding.reason.as_str());
@@ -51,6 +69,7 @@ async fn write(context: &Context, key: &Key, user: &DragonflyUser) -> Result<(),
         (is_news && is_warning).then(|| events::warning(&finding.reason, finding.message.clone()));
     let status = DragonflyUserStatus {
         observed_generation: user.metadata.generation,
+        binding,
         conditions: vec![stamp(
             condition::READY,
             finding,
@@ -75,24 +94,71 @@ async fn write(context: &Context, key: &Key, user: &DragonflyUser) -> Result<(),
     Ok(())
 }
 
+fn selected(context: &Context, key: &Key, user: &DragonflyUser) -> Vec<Key> {
+    let mut instances = context.instances.keys();
+    instances.retain(|it| {
+        it.namespace == key.namespace
+            && context.instances.get(it, &it.name).is_some_and(|instance| selects(user, &instance))
+    });
+    instances
+}
+
+async fn keep_secrets(
+    context: &Context,
+    key: &Key,
+    user: &DragonflyUser,
+) -> Result<Option<Binding>, Failure> {
+    let had = user.status.as_ref().and_then(|status| status.binding.clone());
+    if user.problem().is_some() || user.metadata.deletion_timestamp.is_some() {
+        return Ok(had);
+    }
+    let (instances, source) = (selected(context, key, user), user.password());
+    let key = instances.first().unwrap_or(key);
+    // A backup by label that has the user is to have its password too.
+    let mut labels = user.labels().clone();
+    labels.remove("app.kubernetes.io/instance");
+    let credentials =
+        Credentials { context, key, owner: user, labels, annotations: BTreeMap::new() };
+    if user.spec.generate_password {
+        credentials
+            .generate_password(&source.name, "spec.generatePassword", !credentials.was_generated())
+            .await?;
+    }
+    let wanted = user.spec.connection_secret.as_ref().map(|secret| secret.name(&user.name_any()));
+    if let Some(name) = &wanted {
+        if instances.len() > 1 {
+            let cure =
+                "it can lead to only one instance; select one, and make a user for each other";
+            return Err(Failure::Problem(Problem::invalid("spec.connectionSecret", cure)));
+        }
+        let instance = context.instances.get(key, &key.name);
+        let secret = references::secret(context, key, &source.name).await?;
+        // The user's report has what is wrong with either.
+        let Some((spec, password)) = (instance.as_ref().and_then(|it| it.spec.as_ref().ok()))
+            .zip(references::password(secret.as_ref(), &source.name, &source.key, "").ok())
+        else {
+            return Ok(had);
+        };
+        let data = connection_data(context, key, spec, user.username(), &password).await?;
+        credentials.keep_connection(name, data).await?;
+    }
+    credentials
+        .remove_connection(had.as_ref().map(|it| it.name.as_str()), wanted.as_deref())
+        .await?;
+    Ok(wanted.map(|name| Binding { name }))
+}
+
 /// By instance. None until each that is selected has reported on this generation.
 fn reports(
     context: &Context,
     key: &Key,
     user: &DragonflyUser,
 ) -> Option<BTreeMap<String, UserReport>> {
-    let instances =
-        context.instances.keys().into_iter().filter(|instance| instance.namespace == key.namespace);
-    let selected: Vec<_> = instances
-        .filter(|key| {
-            context.instances.get(key, &key.name).is_some_and(|instance| selects(user, &instance))
-        })
-        .collect();
     let report = |key: Key| {
         let report = context.user_reports.get(&key, &user.uid()?)?;
         (report.generation == user.metadata.generation).then_some((key.name, report))
     };
-    selected.into_iter().map(report).collect()
+    selected(context, key, user).into_iter().map(report).collect()
 }
 
 fn describe(user: &DragonflyUser, reports: &BTreeMap<String, UserReport>) -> Finding {

@@ -83,6 +83,8 @@ pub struct Member {
     pub needs_partner: bool,
     /// Its server starts empty when it cannot read its bucket, as old ones do.
     pub hides_failed_load: bool,
+    /// Its server has ended because its snapshot is damaged, and will again.
+    pub cannot_load: bool,
     /// Velero is filling its volume, and would not fill a replacement's.
     pub restoring: bool,
     /// Its node's zone, where that is known. Nodes without one share the empty name.

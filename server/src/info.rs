@@ -35,6 +35,13 @@ impl fmt::Display for Version {
     }
 }
 
+/// In bytes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Memory {
+    pub used: u64,
+    pub max: u64,
+}
+
 pub struct Info<'a>(Vec<(&'a str, &'a str)>);
 
 impl<'a> Info<'a> {
@@ -53,6 +60,14 @@ impl<'a> Info<'a> {
     /// Builds from source say `df-dev`, which gives none.
     pub(crate) fn version(&self) -> Option<Version> {
         Version::parse(self.get("dragonfly_version")?.strip_prefix("df-")?)
+    }
+
+    pub fn number<T: std::str::FromStr>(&self, field: &str) -> Option<T> {
+        self.get(field)?.parse().ok()
+    }
+
+    pub fn memory(&self) -> Option<Memory> {
+        Some(Memory { used: self.number("used_memory")?, max: self.number("maxmemory")? })
     }
 
     pub(crate) fn is_clustered(&self) -> bool {

@@ -2,6 +2,7 @@
 
 pub mod acl;
 mod clients;
+mod connection;
 mod endpoint;
 mod error;
 mod heartbeat;
@@ -14,7 +15,7 @@ pub mod tls;
 pub use endpoint::{Endpoint, Keyring, Protection};
 pub use error::Error;
 pub use heartbeat::{Contact, Heartbeat, MASTER_BEAT, REPLICA_BEAT};
-pub use info::{ENDS_ON_FAILED_LOAD, Info, OLDEST_VERSION, SHOWS_OFFSET, Version};
+pub use info::{ENDS_ON_FAILED_LOAD, Info, Memory, OLDEST_VERSION, SHOWS_OFFSET, Version};
 pub use network::{Network, Stream};
 pub use saving::Saves;
 pub use session::{DEADLINE, Door, Login, Reading, Session};

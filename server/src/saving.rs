@@ -40,6 +40,8 @@ pub struct Saves {
     pub last: Option<(i64, String)>,
     /// Why a later one failed.
     pub error: Option<String>,
+    /// For how many seconds a save has been under way.
+    pub running_for: Option<u64>,
 }
 
 impl Saves {
@@ -49,7 +51,12 @@ impl Saves {
         let last = time("last_success_save").zip(text("last_saved_file").map(String::from));
         let is_later = time("last_failed_save") > Some(last.as_ref().map_or(0, |(time, _)| *time));
         let error = text("last_error").filter(|error| is_later && !error.contains(HOLD));
-        Self { last, error: error.map(|error| error.chars().take(LONGEST_ERROR).collect()) }
+        let running_for = time("current_save_duration_sec").filter(|_| text("saving") == Some("1"));
+        Self {
+            last,
+            running_for: running_for.map(i64::unsigned_abs),
+            error: error.map(|error| error.chars().take(LONGEST_ERROR).collect()),
+        }
     }
 }
 

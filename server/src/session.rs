@@ -2,16 +2,14 @@
 //! connection, which is never reopened, so no command can reach a process that has restarted since.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 
-use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, FromRedisValue, RedisConnectionInfo, Value};
-use tokio::task::JoinSet;
+use redis::{FromRedisValue, Value};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::clients::{self, Client, FOLLOW_NAME};
-use crate::info::Info;
+use crate::connection::Connection;
+use crate::info::{Info, Memory};
 use crate::saving::{FileName, HOLD, Saves};
 use crate::{CLIENT_NAME, Endpoint, Error, SHOWS_OFFSET, Version};
 use dragonfly_planner::{Role, Server};
@@ -38,6 +36,9 @@ pub struct Reading {
     pub server: Server,
     pub saves: Saves,
     pub client_limit: Option<u32>,
+    pub memory: Option<Memory>,
+    /// In cluster mode, it has been given no slots, and so refuses every key.
+    pub lacks_slots: bool,
 }
 
 /// How a replica logs in to its master. Empty text means none.
@@ -65,41 +66,46 @@ impl Login {
 
 #[derive(Clone)]
 pub struct Session {
-    connection: MultiplexedConnection,
-    /// Ends the connection with the last clone, even while a reply is owed.
-    _driver: Arc<JoinSet<()>>,
+    connection: Connection,
     pub endpoint: Endpoint,
     /// When the process started, to a second.
     pub started: Option<Instant>,
     pub version: Option<Version>,
+    pub threads: Option<i32>,
+    /// Where it listens for clients.
+    pub port: Option<u16>,
     /// In a cluster mode, applications can be on the admin port: a replica names it to them.
-    clustered: bool,
+    pub clustered: bool,
 }
 
 impl Session {
     pub async fn open(endpoint: &Endpoint) -> Result<Self, Error> {
         let connect = async { endpoint.log_in(endpoint.connect().await?).await };
         let stream = timeout(DEADLINE, connect).await.map_err(|_| Error::TimedOut)??;
-        let info = RedisConnectionInfo::default().set_skip_set_lib_name();
-        // Each command has its own deadline.
-        let config = AsyncConnectionConfig::new().set_response_timeout(None);
-        let (connection, driver) =
-            MultiplexedConnection::new_with_config(&info, stream, config).await?;
         let session = Self {
-            connection,
-            _driver: Arc::new(JoinSet::from_iter([driver])),
+            connection: Connection::new(stream),
             endpoint: endpoint.clone(),
             started: None,
             version: None,
+            threads: None,
+            port: None,
             clustered: false,
         };
         session.run(&["CLIENT", "SETNAME", CLIENT_NAME]).await?;
         let text: String = session.ask(&["INFO", "server"]).await?;
         let info = Info::parse(&text);
-        let uptime = info.get("uptime_in_seconds").and_then(|seconds| seconds.parse().ok());
+        let uptime = info.number("uptime_in_seconds");
         let started =
             uptime.and_then(|seconds| Instant::now().checked_sub(Duration::from_secs(seconds)));
-        Ok(Self { started, version: info.version(), clustered: info.is_clustered(), ..session })
+        let (threads, port) = (info.number("thread_count"), info.number("tcp_port"));
+        Ok(Self {
+            started,
+            threads,
+            port,
+            version: info.version(),
+            clustered: info.is_clustered(),
+            ..session
+        })
     }
 
     async fn ask_within<T: FromRedisValue>(
@@ -107,11 +113,13 @@ impl Session {
         deadline: Duration,
         words: &[&str],
     ) -> Result<T, Error> {
-        let mut command = redis::Cmd::new();
-        command.arg(words);
-        Ok(timeout(deadline, command.query_async(&mut self.connection.clone()))
-            .await
-            .map_err(|_| Error::TimedOut)??)
+        let replies =
+            self.send(deadline, redis::pipe().add_command(redis::Cmd::new()).arg(words)).await?;
+        decode(replies.into_iter().next().unwrap_or_default())
+    }
+
+    async fn send(&self, deadline: Duration, batch: &redis::Pipeline) -> Result<Vec<Value>, Error> {
+        Ok(timeout(deadline, self.connection.send(batch)).await.map_err(|_| Error::TimedOut)??)
     }
 
     pub(crate) async fn ask<T: FromRedisValue>(&self, words: &[&str]) -> Result<T, Error> {
@@ -126,9 +134,7 @@ impl Session {
         &self,
         batch: &redis::Pipeline,
     ) -> Result<T, Error> {
-        Ok(timeout(DEADLINE, batch.query_async(&mut self.connection.clone()))
-            .await
-            .map_err(|_| Error::TimedOut)??)
+        decode(Value::Array(self.send(DEADLINE, batch).await?))
     }
 
     /// None if the server has no such setting.
@@ -158,16 +164,15 @@ impl Session {
         // Old servers take one section at a time. The keys come after `loading`, so that a load
         // which ends in between does not pass for a small, complete copy.
         let mut batch = redis::pipe();
-        for section in ["persistence", "replication", "keyspace"] {
+        for section in ["persistence", "replication", "keyspace", "memory"] {
             batch.cmd("INFO").arg(section);
         }
         for setting in ["maxclients", "snapshot_cron", "dbfilename", "replication_timeout"] {
             batch.cmd("CONFIG").arg("GET").arg(setting);
         }
         // One round trip: after a crash the node is busy, and each costs a wait for the CPU.
-        let replies: Vec<Value> = self.ask_all(batch.ignore_errors()).await?;
-        let mut replies = replies.into_iter();
-        let sections = replies.by_ref().take(3).map(decode::<String>);
+        let mut replies = self.send(DEADLINE, &batch).await?.into_iter();
+        let sections = replies.by_ref().take(4).map(decode::<String>);
         let text = sections.collect::<Result<Vec<_>, _>>()?.join("\n");
         let info = Info::parse(&text);
         let (role, loading) = (info.role()?, info.is_loading()?);
@@ -232,7 +237,12 @@ impl Session {
                 .max(),
         };
         let client_limit = max_clients.and_then(|limit| limit.parse().ok());
-        Ok(Reading { server, saves: Saves::read(&info), client_limit })
+        let lacks_slots = self.clustered
+            && serving
+            && (self.ask::<String>(&["CLUSTER", "INFO"]).await)
+                .is_ok_and(|state| state.contains("cluster_slots_assigned:0\r"));
+        let (saves, memory) = (Saves::read(&info), info.memory());
+        Ok(Reading { server, saves, client_limit, memory, lacks_slots })
     }
 
     async fn master_offset(&self) -> Result<u64, Error> {
@@ -341,6 +351,11 @@ impl Session {
                 outcome => return outcome.map(drop),
             }
         }
+    }
+
+    /// With a write held by `CLIENT PAUSE`, a server that is told to end saves only after the pause.
+    pub async fn unpause(&self) -> Result<(), Error> {
+        self.run(&["CLIENT", "UNPAUSE"]).await.or_else(|error| error.into_refusal().map(drop))
     }
 
     /// `keeps_snapshots` has its saves held, since a full sync may be cut short.

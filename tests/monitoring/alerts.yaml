@@ -66,3 +66,24 @@ tests:
         exp_alerts:
           - exp_labels: {namespace: a, name: bad, severity: warning}
             exp_annotations: {summary: "Dragonfly a/bad has a snapshot schedule, but no recent snapshot."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'dragonfly_memory_used_bytes{namespace="a", name="bad"}', values: 99+0x40}
+      - {series: 'dragonfly_memory_max_bytes{namespace="a", name="bad"}', values: 100+0x40}
+      - {series: 'dragonfly_memory_used_bytes{namespace="a", name="evicts"}', values: 99+0x40}
+      - {series: 'dragonfly_memory_max_bytes{namespace="a", name="evicts"}', values: 100+0x40}
+      - {series: 'dragonfly_evicted_keys_total{namespace="a", name="evicts"}', values: 0+5x40}
+      - {series: 'dragonfly_operator_instance_oom_kill_timestamp_seconds{namespace="a", name="bad"}', values: 0+0x40}
+    alert_rule_test:
+      - alertname: DragonflyMemoryFull
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {namespace: a, name: bad, severity: critical}
+            exp_annotations: {summary: "Dragonfly a/bad is at its maxmemory, where it refuses writes."}
+      - alertname: DragonflyOOMKilled
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {namespace: a, name: bad, severity: warning}
+            exp_annotations: {summary: A server of Dragonfly a/bad was killed for exceeding its memory limit.}
+      - {alertname: DragonflyOOMKilled, eval_time: 31m}

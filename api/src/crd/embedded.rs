@@ -11,6 +11,7 @@ const OWN_TYPES: &[&str] = &[
     "spec",
     "spec.authentication",
     "spec.claimRetention",
+    "spec.connectionSecret",
     "spec.failover",
     "spec.headlessService",
     "spec.networkPolicy",
@@ -26,8 +27,10 @@ const OWN_TYPES: &[&str] = &[
     "spec.snapshot.veleroHook",
     "spec.tiering",
     "status",
+    "status.binding",
     "status.instances",
     "status.instances.pods",
+    "status.lastOomKill",
     "status.lastSnapshot",
     "status.pods",
     "status.record",
@@ -48,10 +51,6 @@ const KEYED_LISTS: [(&str, &[&str]); 6] = [
     ("status.conditions", &["type"]),
 ];
 
-/// Kubernetes' grammar: a signed number, then a binary or decimal suffix or an exponent.
-const QUANTITY: &str =
-    r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$";
-
 pub(super) fn is_own_type(path: &str) -> bool {
     OWN_TYPES.contains(&path)
 }
@@ -63,11 +62,7 @@ pub(super) fn tidy(root: &mut JSONSchemaProps) {
 fn visit(schema: &mut JSONSchemaProps, path: &str) {
     // The API server drops a null from a field that is not nullable, and then applies the default.
     schema.nullable = None;
-    let is_quantity =
-        [".limits", ".requests", ".divisor", ".sizeLimit"].iter().any(|end| path.ends_with(end));
-    if is_quantity && schema.x_kubernetes_int_or_string == Some(true) {
-        schema.pattern = Some(QUANTITY.into());
-    }
+    super::rules::add_for_quantities(schema, path);
     if path.ends_with("Containers.ports.protocol") {
         schema.default = Some(JSON(json!("TCP")));
     }

@@ -41,7 +41,10 @@ pub fn user_definition() -> CustomResourceDefinition {
         .versions
         .iter_mut()
         .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut());
-    roots.for_each(embedded::tidy);
+    for root in roots {
+        embedded::tidy(root);
+        rules::add_for_user(root);
+    }
     crd
 }
 

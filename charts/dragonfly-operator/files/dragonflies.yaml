@@ -123,7 +123,6 @@ spec:
                                   containerName:
                                     type: string
                                   divisor:
-                                    pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                                     x-kubernetes-int-or-string: true
                                   resource:
                                     type: string
@@ -483,12 +482,10 @@ spec:
                           x-kubernetes-list-type: map
                         limits:
                           additionalProperties:
-                            pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                             x-kubernetes-int-or-string: true
                           type: object
                         requests:
                           additionalProperties:
-                            pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                             x-kubernetes-int-or-string: true
                           type: object
                       type: object
@@ -713,6 +710,29 @@ spec:
                   - name
                   type: object
                 type: array
+              additionalVolumeMounts:
+                description: Mounts of `additionalVolumes` in the server's container.
+                items:
+                  properties:
+                    mountPath:
+                      type: string
+                    mountPropagation:
+                      type: string
+                    name:
+                      type: string
+                    readOnly:
+                      type: boolean
+                    recursiveReadOnly:
+                      type: string
+                    subPath:
+                      type: string
+                    subPathExpr:
+                      type: string
+                  required:
+                  - mountPath
+                  - name
+                  type: object
+                type: array
               additionalVolumes:
                 description: More volumes. One with the name of a generated volume replaces it.
                 items:
@@ -871,7 +891,6 @@ spec:
                                   containerName:
                                     type: string
                                   divisor:
-                                    pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                                     x-kubernetes-int-or-string: true
                                   resource:
                                     type: string
@@ -888,7 +907,6 @@ spec:
                         medium:
                           type: string
                         sizeLimit:
-                          pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                           x-kubernetes-int-or-string: true
                       type: object
                     ephemeral:
@@ -1012,12 +1030,10 @@ spec:
                                   properties:
                                     limits:
                                       additionalProperties:
-                                        pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                                         x-kubernetes-int-or-string: true
                                       type: object
                                     requests:
                                       additionalProperties:
-                                        pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                                         x-kubernetes-int-or-string: true
                                       type: object
                                   type: object
@@ -1323,7 +1339,6 @@ spec:
                                             containerName:
                                               type: string
                                             divisor:
-                                              pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                                               x-kubernetes-int-or-string: true
                                             resource:
                                               type: string
@@ -1938,6 +1953,11 @@ spec:
                     required:
                     - key
                     type: object
+                  generatePassword:
+                    description: >-
+                      Makes a password once, in the Secret `<name>-password`, in place of
+                      `passwordFromSecret`.
+                    type: boolean
                   passwordFromSecret:
                     description: The Secret key that holds the password.
                     properties:
@@ -1970,6 +1990,15 @@ spec:
                       admin port.
                     type: boolean
                 type: object
+                x-kubernetes-validations:
+                - message: set either passwordFromSecret or generatePassword
+                  optionalOldSelf: true
+                  rule: "!(has(self.generatePassword) && self.generatePassword && has(self.passwordFromSecret)) || (oldSelf.hasValue() && has(oldSelf.value().generatePassword) && oldSelf.value().generatePassword && has(oldSelf.value().passwordFromSecret))"
+              automountServiceAccountToken:
+                description: >-
+                  Whether the pods get their service account's token. The operator's scripts need
+                  none.
+                type: boolean
               claimRetention:
                 description: >-
                   Lets the pods' PVCs go with the instance or in a scale-down. Unset, they are
@@ -1996,6 +2025,13 @@ spec:
                 description: |-
                   Settings that the server can change while it runs, such as `maxmemory`. They reach every pod
                   with no restart, and win over `args`, which wins over `env`.
+                type: object
+              connectionSecret:
+                description: Keeps a Secret with all that a client needs to connect. `{}` is enough.
+                properties:
+                  name:
+                    description: The Secret's name. Unset, it is the resource's with `-connection` added.
+                    type: string
                 type: object
               containerSecurityContext:
                 description: The server container's security context.
@@ -2086,6 +2122,33 @@ spec:
                   name:
                     type: string
                 type: object
+              dnsConfig:
+                description: More name servers, search domains and options for the pods.
+                properties:
+                  nameservers:
+                    items:
+                      type: string
+                    type: array
+                  options:
+                    items:
+                      properties:
+                        name:
+                          type: string
+                        value:
+                          type: string
+                      type: object
+                    type: array
+                  searches:
+                    items:
+                      type: string
+                    type: array
+                type: object
+              dnsPolicy:
+                description: The pods' DNS policy.
+                type: string
+                x-kubernetes-validations:
+                - message: must be one of ClusterFirst, Default, None
+                  rule: self == '' || self in ["ClusterFirst", "Default", "None"]
               enableReplicationReadinessGate:
                 description: |-
                   Adds the readiness gate `dragonflydb.io/replication-ready`, which is true on the master
@@ -2141,7 +2204,6 @@ spec:
                             containerName:
                               type: string
                             divisor:
-                              pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                               x-kubernetes-int-or-string: true
                             resource:
                               type: string
@@ -2164,6 +2226,28 @@ spec:
                   - name
                   type: object
                 type: array
+              envFrom:
+                description: Secrets and ConfigMaps whose keys become variables of the server. `env` wins.
+                items:
+                  properties:
+                    configMapRef:
+                      properties:
+                        name:
+                          type: string
+                        optional:
+                          type: boolean
+                      type: object
+                    prefix:
+                      type: string
+                    secretRef:
+                      properties:
+                        name:
+                          type: string
+                        optional:
+                          type: boolean
+                      type: object
+                  type: object
+                type: array
               failover:
                 description: When a master is given up. A change takes effect at once, and restarts no pod.
                 properties:
@@ -2184,6 +2268,17 @@ spec:
                     description: |-
                       How long the master may take connections without replying. Keep it above your longest
                       command.
+                    maxLength: 16
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration of at least 1s, such as 1500ms, 15s or 1m30s
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]+h)?([0-9]+m)?([0-9]+([.][0-9]{1,3})?s|([0-9]+s)?[0-9]+ms)?$') && duration(self) >= duration('1s')
+                  lostVolumeTimeout:
+                    description: |-
+                      Deletes a replica's PVCs once it has been unschedulable for this long because their node no
+                      longer exists, so that it starts afresh elsewhere. Unset, a person must do that.
                     maxLength: 16
                     type: string
                     x-kubernetes-validations:
@@ -2237,6 +2332,27 @@ spec:
                     description: The Service's name. Unset, it is the instance's with `-headless` added.
                     type: string
                 type: object
+              hostAliases:
+                description: Entries for the pods' `/etc/hosts`.
+                items:
+                  properties:
+                    hostnames:
+                      items:
+                        type: string
+                      type: array
+                    ip:
+                      type: string
+                  required:
+                  - ip
+                  type: object
+                type: array
+              hostNetwork:
+                description: "Refused if true: the admin port would be open on the node, where no NetworkPolicy applies."
+                type: boolean
+                x-kubernetes-validations:
+                - message: "hostNetwork is not supported: the admin port would be open on the node, where no NetworkPolicy applies, and a pod's successor would have its address. For clients outside the cluster, set serviceSpec.type to NodePort or LoadBalancer"
+                  optionalOldSelf: true
+                  rule: "!(self) || (oldSelf.hasValue() && oldSelf.value())"
               image:
                 description: The server's image. Unset, the operator's `--dragonfly-image` applies.
                 type: string
@@ -2313,7 +2429,6 @@ spec:
                                   containerName:
                                     type: string
                                   divisor:
-                                    pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                                     x-kubernetes-int-or-string: true
                                   resource:
                                     type: string
@@ -2673,12 +2788,10 @@ spec:
                           x-kubernetes-list-type: map
                         limits:
                           additionalProperties:
-                            pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                             x-kubernetes-int-or-string: true
                           type: object
                         requests:
                           additionalProperties:
-                            pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                             x-kubernetes-int-or-string: true
                           type: object
                       type: object
@@ -2912,6 +3025,128 @@ spec:
                 - message: the label role routes the Service and is set by the operator; use another key
                   optionalOldSelf: true
                   rule: "!('role' in self) || (oldSelf.hasValue() && 'role' in oldSelf.value())"
+              lifecycle:
+                description: "`exec` or `sleep` hooks of the server's container. They run beside the operator's own."
+                properties:
+                  postStart:
+                    properties:
+                      exec:
+                        properties:
+                          command:
+                            items:
+                              type: string
+                            type: array
+                        type: object
+                      httpGet:
+                        properties:
+                          host:
+                            type: string
+                          httpHeaders:
+                            items:
+                              properties:
+                                name:
+                                  type: string
+                                value:
+                                  type: string
+                              required:
+                              - name
+                              - value
+                              type: object
+                            type: array
+                          path:
+                            type: string
+                          port:
+                            x-kubernetes-int-or-string: true
+                          scheme:
+                            type: string
+                        required:
+                        - port
+                        type: object
+                      sleep:
+                        properties:
+                          seconds:
+                            format: int64
+                            type: integer
+                        required:
+                        - seconds
+                        type: object
+                      tcpSocket:
+                        properties:
+                          host:
+                            type: string
+                          port:
+                            x-kubernetes-int-or-string: true
+                        required:
+                        - port
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        only exec and sleep can run beside the operator's own hook; use exec with a
+                        command
+                      optionalOldSelf: true
+                      rule: "!(has(self.httpGet) || has(self.tcpSocket)) || (oldSelf.hasValue() && has(oldSelf.value().httpGet) || has(oldSelf.value().tcpSocket))"
+                  preStop:
+                    properties:
+                      exec:
+                        properties:
+                          command:
+                            items:
+                              type: string
+                            type: array
+                        type: object
+                      httpGet:
+                        properties:
+                          host:
+                            type: string
+                          httpHeaders:
+                            items:
+                              properties:
+                                name:
+                                  type: string
+                                value:
+                                  type: string
+                              required:
+                              - name
+                              - value
+                              type: object
+                            type: array
+                          path:
+                            type: string
+                          port:
+                            x-kubernetes-int-or-string: true
+                          scheme:
+                            type: string
+                        required:
+                        - port
+                        type: object
+                      sleep:
+                        properties:
+                          seconds:
+                            format: int64
+                            type: integer
+                        required:
+                        - seconds
+                        type: object
+                      tcpSocket:
+                        properties:
+                          host:
+                            type: string
+                          port:
+                            x-kubernetes-int-or-string: true
+                        required:
+                        - port
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        only exec and sleep can run beside the operator's own hook; use exec with a
+                        command
+                      optionalOldSelf: true
+                      rule: "!(has(self.httpGet) || has(self.tcpSocket)) || (oldSelf.hasValue() && has(oldSelf.value().httpGet) || has(oldSelf.value().tcpSocket))"
+                  stopSignal:
+                    type: string
+                type: object
               memcachedPort:
                 description: Also serves the memcached protocol on this port. 0 is off.
                 format: int32
@@ -3194,6 +3429,12 @@ spec:
                         type: string
                     type: object
                 type: object
+              podTemplatePatch:
+                description: |-
+                  Merged into the pod template last, with lists merged by name. It can add anything that has
+                  no field of its own, but not change what the guarantees rest on.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               priorityClassName:
                 description: The pods' priority class.
                 type: string
@@ -3205,14 +3446,46 @@ spec:
                       type: string
                     description: Annotations for the Service. They win over `ownedObjectsMetadata`.
                     type: object
+                  externalTrafficPolicy:
+                    description: "`Cluster`, or `Local`, which keeps the addresses of clients from outside the cluster."
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be one of Cluster, Local
+                      rule: self == '' || self in ["Cluster", "Local"]
+                  internalTrafficPolicy:
+                    description: "`Cluster`, or for the read Service `Local`, which serves only clients on a replica's node."
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be one of Cluster, Local
+                      rule: self == '' || self in ["Cluster", "Local"]
+                  ipFamilies:
+                    description: "`IPv4`, `IPv6` or both, in order. Kubernetes lets no Service change its first."
+                    items:
+                      type: string
+                    type: array
                   ipFamilyPolicy:
                     description: "`SingleStack`, `PreferDualStack` or `RequireDualStack`. Unset, the Service keeps what it has."
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be one of SingleStack, PreferDualStack, RequireDualStack
+                      rule: self == '' || self in ["SingleStack", "PreferDualStack", "RequireDualStack"]
                   labels:
                     additionalProperties:
                       type: string
                     description: Labels for the Service. They win over `ownedObjectsMetadata`.
                     type: object
+                  loadBalancerClass:
+                    description: >-
+                      The controller that makes the `LoadBalancer`. It can change only together with
+                      `type`.
+                    type: string
+                  loadBalancerSourceRanges:
+                    description: >-
+                      The CIDRs that a `LoadBalancer` takes clients from. The NetworkPolicy admits
+                      them too.
+                    items:
+                      type: string
+                    type: array
                   name:
                     description: >-
                       The Service's name. Unset, it is the instance's, with `-read` added for the
@@ -3224,9 +3497,17 @@ spec:
                     maximum: 65535.0
                     minimum: 0.0
                     type: integer
+                  trafficDistribution:
+                    description: >-
+                      Such as `PreferClose`, which keeps reads in the client's zone if a replica is
+                      there.
+                    type: string
                   type:
                     description: "`ClusterIP` (the default), `NodePort` or `LoadBalancer`."
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be one of ClusterIP, NodePort, LoadBalancer
+                      rule: self == '' || self in ["ClusterIP", "NodePort", "LoadBalancer"]
                 type: object
               replicaOf:
                 description: |-
@@ -3276,7 +3557,9 @@ spec:
                 minimum: 0.0
                 type: integer
               resources:
-                description: The server's requests and limits. It needs 256 MiB for each thread.
+                description: |-
+                  The server's requests and limits, from which `maxmemory` and the threads are derived. More
+                  memory or CPU needs no restart where the cluster can resize pods.
                 properties:
                   claims:
                     items:
@@ -3294,13 +3577,22 @@ spec:
                     x-kubernetes-list-type: map
                   limits:
                     additionalProperties:
-                      pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                       x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: "must be a Kubernetes quantity, which has no B and no space: use 1Gi for 1GB, 512Mi for 512MB, and 500m for half a CPU"
+                        rule: type(self) == int || isQuantity(self)
+                    maxProperties: 10
                     type: object
+                    x-kubernetes-validations:
+                    - message: "memory counts in bytes, and m means a thousandth of one: use 512Mi for 512 megabytes"
+                      rule: "!(has(self.memory) && (type(self.memory) == int ? self.memory > 0 && self.memory < 1000000 : self.memory.endsWith('m') && size(self.memory) < 10))"
                   requests:
                     additionalProperties:
-                      pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                       x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: "must be a Kubernetes quantity, which has no B and no space: use 1Gi for 1GB, 512Mi for 512MB, and 500m for half a CPU"
+                        rule: type(self) == int || isQuantity(self)
+                    maxProperties: 10
                     type: object
                 type: object
               rollout:
@@ -3319,6 +3611,12 @@ spec:
                     description: Replaces no more pods until it is unset. Failover goes on.
                     type: boolean
                 type: object
+              runtimeClassName:
+                description: The pods' runtime class.
+                type: string
+              schedulerName:
+                description: The scheduler that places the pods.
+                type: string
               serviceAccountName:
                 description: The pods' service account.
                 type: string
@@ -3330,14 +3628,49 @@ spec:
                       type: string
                     description: Annotations for the Service. They win over `ownedObjectsMetadata`.
                     type: object
+                  externalTrafficPolicy:
+                    description: "`Cluster`, or `Local`, which keeps the addresses of clients from outside the cluster."
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be one of Cluster, Local
+                      rule: self == '' || self in ["Cluster", "Local"]
+                  internalTrafficPolicy:
+                    description: "`Cluster`, or for the read Service `Local`, which serves only clients on a replica's node."
+                    type: string
+                    x-kubernetes-validations:
+                    - message: Local would refuse every client that is not on the master's node; use Cluster
+                      optionalOldSelf: true
+                      rule: "!(self == 'Local') || (oldSelf.hasValue() && oldSelf.value() == 'Local')"
+                    - message: must be one of Cluster, Local
+                      rule: self == '' || self in ["Cluster", "Local"]
+                  ipFamilies:
+                    description: "`IPv4`, `IPv6` or both, in order. Kubernetes lets no Service change its first."
+                    items:
+                      type: string
+                    type: array
                   ipFamilyPolicy:
                     description: "`SingleStack`, `PreferDualStack` or `RequireDualStack`. Unset, the Service keeps what it has."
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be one of SingleStack, PreferDualStack, RequireDualStack
+                      rule: self == '' || self in ["SingleStack", "PreferDualStack", "RequireDualStack"]
                   labels:
                     additionalProperties:
                       type: string
                     description: Labels for the Service. They win over `ownedObjectsMetadata`.
                     type: object
+                  loadBalancerClass:
+                    description: >-
+                      The controller that makes the `LoadBalancer`. It can change only together with
+                      `type`.
+                    type: string
+                  loadBalancerSourceRanges:
+                    description: >-
+                      The CIDRs that a `LoadBalancer` takes clients from. The NetworkPolicy admits
+                      them too.
+                    items:
+                      type: string
+                    type: array
                   name:
                     description: >-
                       The Service's name. Unset, it is the instance's, with `-read` added for the
@@ -3349,9 +3682,17 @@ spec:
                     maximum: 65535.0
                     minimum: 0.0
                     type: integer
+                  trafficDistribution:
+                    description: >-
+                      Such as `PreferClose`, which keeps reads in the client's zone if a replica is
+                      there.
+                    type: string
                   type:
                     description: "`ClusterIP` (the default), `NodePort` or `LoadBalancer`."
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be one of ClusterIP, NodePort, LoadBalancer
+                      rule: self == '' || self in ["ClusterIP", "NodePort", "LoadBalancer"]
                 type: object
               skipFSGroup:
                 description: "Leaves `fsGroup: 999` out, for platforms that assign their own IDs."
@@ -3360,17 +3701,19 @@ spec:
                 description: Where and when snapshots are saved.
                 properties:
                   cron:
-                    description: When to save, as five cron fields. Needs a PVC or `dir`.
+                    description: >-
+                      When to save, as five cron fields or a name such as `@hourly`. Needs a PVC or
+                      `dir`.
                     maxLength: 256
                     type: string
                     x-kubernetes-validations:
                     - message: >-
-                        must be five cron fields such as */5 * * * * (minute 0-59, hour 0-23, day 1-31,
-                        month 1-12, weekday 0-6; ranges ascend)
+                        must be @hourly, @daily, @weekly, @monthly, or five cron fields such as */5 * *
+                        * * (minute 0-59, hour 0-23, day 1-31, month 1-12, weekday 0-6; ranges ascend)
                       optionalOldSelf: true
                       rule: >-
                         (oldSelf.hasValue() && oldSelf.value() == self) || self.matches('(?i)^(
-                        *([*]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/0*[1-9][0-9]*)?(,([*]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/0*[1-9][0-9]*)?)* +([*]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/0*[1-9][0-9]*)?(,([*]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/0*[1-9][0-9]*)?)* +([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/0*[1-9][0-9]*)?(,([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/0*[1-9][0-9]*)?)* +([*?]|(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)(-(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC))?)(/0*[1-9][0-9]*)?(,([*?]|(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)(-(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC))?)(/0*[1-9][0-9]*)?)* +([*?]|(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT)(-(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT))?)(/0*[1-9][0-9]*)?(,([*?]|(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT)(-(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT))?)(/0*[1-9][0-9]*)?)* *)?$')
+                        *(@hourly|@daily|@midnight|@weekly|@monthly|@yearly|@annually|([*]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/0*[1-9][0-9]*)?(,([*]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/0*[1-9][0-9]*)?)* +([*]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/0*[1-9][0-9]*)?(,([*]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/0*[1-9][0-9]*)?)* +([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/0*[1-9][0-9]*)?(,([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/0*[1-9][0-9]*)?)* +([*?]|(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)(-(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC))?)(/0*[1-9][0-9]*)?(,([*?]|(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)(-(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC))?)(/0*[1-9][0-9]*)?)* +([*?]|(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT)(-(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT))?)(/0*[1-9][0-9]*)?(,([*?]|(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT)(-(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT))?)(/0*[1-9][0-9]*)?)*) *)?$')
                   dir:
                     description: |-
                       The folder, or an `s3://` path. A PVC is mounted here. Unset, it is
@@ -3426,13 +3769,22 @@ spec:
                         properties:
                           limits:
                             additionalProperties:
-                              pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                               x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: "must be a Kubernetes quantity, which has no B and no space: use 1Gi for 1GB, 512Mi for 512MB, and 500m for half a CPU"
+                                rule: type(self) == int || isQuantity(self)
+                            maxProperties: 10
                             type: object
+                            x-kubernetes-validations:
+                            - message: "memory counts in bytes, and m means a thousandth of one: use 512Mi for 512 megabytes"
+                              rule: "!(has(self.memory) && (type(self.memory) == int ? self.memory > 0 && self.memory < 1000000 : self.memory.endsWith('m') && size(self.memory) < 10))"
                           requests:
                             additionalProperties:
-                              pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                               x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: "must be a Kubernetes quantity, which has no B and no space: use 1Gi for 1GB, 512Mi for 512MB, and 500m for half a CPU"
+                                rule: type(self) == int || isQuantity(self)
+                            maxProperties: 10
                             type: object
                         type: object
                       selector:
@@ -3540,13 +3892,22 @@ spec:
                         properties:
                           limits:
                             additionalProperties:
-                              pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                               x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: "must be a Kubernetes quantity, which has no B and no space: use 1Gi for 1GB, 512Mi for 512MB, and 500m for half a CPU"
+                                rule: type(self) == int || isQuantity(self)
+                            maxProperties: 10
                             type: object
+                            x-kubernetes-validations:
+                            - message: "memory counts in bytes, and m means a thousandth of one: use 512Mi for 512 megabytes"
+                              rule: "!(has(self.memory) && (type(self.memory) == int ? self.memory > 0 && self.memory < 1000000 : self.memory.endsWith('m') && size(self.memory) < 10))"
                           requests:
                             additionalProperties:
-                              pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                               x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: "must be a Kubernetes quantity, which has no B and no space: use 1Gi for 1GB, 512Mi for 512MB, and 500m for half a CPU"
+                                rule: type(self) == int || isQuantity(self)
+                            maxProperties: 10
                             type: object
                         type: object
                       selector:
@@ -3666,10 +4027,19 @@ spec:
               The observed state of an instance. It can be rebuilt from the servers at any
               time.
             properties:
+              binding:
+                description: The Secret of `spec.connectionSecret`, once it exists.
+                properties:
+                  name:
+                    description: The Secret's name.
+                    type: string
+                required:
+                - name
+                type: object
               conditions:
                 description: |-
                   `Ready`, `Available`, `SpecApplied`, `UpToDate`, `Protected`, `Configured`, `Secured`,
-                  `Snapshots` and `Permitted`.
+                  `Sized`, `Snapshots` and `Permitted`.
                 items:
                   properties:
                     lastTransitionTime:
@@ -3700,6 +4070,20 @@ spec:
               isRollingUpdate:
                 description: Never set. Older releases of the Go operator stored it.
                 type: boolean
+              lastOomKill:
+                description: The last time that a server was killed for exceeding its memory limit.
+                properties:
+                  pod:
+                    description: Its pod.
+                    type: string
+                  time:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                required:
+                - pod
+                - time
+                type: object
               lastSnapshot:
                 description: The newest snapshot that a running pod was seen to save.
                 properties:
@@ -3759,6 +4143,10 @@ spec:
                       items:
                         type: string
                       type: array
+                    maxmemory:
+                      description: The `maxmemory` that its server has, in bytes.
+                      format: int64
+                      type: integer
                     name:
                       description: The pod's name.
                       type: string
@@ -3770,6 +4158,10 @@ spec:
                         `Synced` (the master too), `Syncing`, `Disconnected` (it follows the master but has no
                         link), `Detached` (it does not follow the master), `Loading`, `Down` or `Unreachable`.
                       type: string
+                    threads:
+                      description: How many threads its server has.
+                      format: int32
+                      type: integer
                   required:
                   - name
                   - sync

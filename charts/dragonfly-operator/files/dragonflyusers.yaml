@@ -35,6 +35,18 @@ spec:
           spec:
             description: The desired state of a user.
             properties:
+              connectionSecret:
+                description: |-
+                  Keeps a Secret with all that a client needs to connect as this user. `{}` is enough. The user
+                  must select exactly one instance.
+                properties:
+                  name:
+                    description: The Secret's name. Unset, it is the resource's with `-connection` added.
+                    type: string
+                type: object
+              generatePassword:
+                description: Makes a password once, in the Secret `<name>.password`.
+                type: boolean
               instanceSelector:
                 description: >-
                   Selects instances in this namespace by their labels. `{}` selects them all.
@@ -62,7 +74,7 @@ spec:
                     type: object
                 type: object
               passwordFromSecret:
-                description: The Secret key that holds the password. Required.
+                description: The Secret key that holds the password. Set this or `generatePassword`.
                 properties:
                   key:
                     description: The key.
@@ -88,11 +100,24 @@ spec:
                 type: string
             required:
             - instanceSelector
-            - passwordFromSecret
             type: object
+            x-kubernetes-validations:
+            - message: set either passwordFromSecret or generatePassword
+              rule: >-
+                (has(self.generatePassword) && self.generatePassword) !=
+                has(self.passwordFromSecret)
           status:
             description: Where a user has arrived.
             properties:
+              binding:
+                description: The Secret of `spec.connectionSecret`, once it exists.
+                properties:
+                  name:
+                    description: The Secret's name.
+                    type: string
+                required:
+                - name
+                type: object
               conditions:
                 description: "`Ready`: every running pod of every selected instance has the user as it is specified."
                 items:

@@ -43,7 +43,7 @@ groups:
         annotations:
           summary: The rollout of Dragonfly {{ $labels.namespace }}/{{ $labels.name }} makes no progress.
       - alert: DragonflyConditionFalse
-        expr: max by (namespace, name, type, reason) (dragonfly_operator_instance_condition{type=~"SpecApplied|Configured|Snapshots", reason!="Paused"}) == 0
+        expr: max by (namespace, name, type, reason) (dragonfly_operator_instance_condition{type=~"SpecApplied|Configured|Snapshots|Sized", reason!="Paused"}) == 0
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -72,3 +72,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Dragonfly {{ $labels.namespace }}/{{ $labels.name }} uses over 90% of its maxmemory.
+      - alert: DragonflyMemoryFull
+        expr: |
+          max by (namespace, name) (dragonfly_memory_used_bytes / dragonfly_memory_max_bytes) > 0.98
+          unless on (namespace, name) increase(dragonfly_evicted_keys_total[10m]) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Dragonfly {{ $labels.namespace }}/{{ $labels.name }} is at its maxmemory, where it refuses writes.
+      - alert: DragonflyOOMKilled
+        expr: time() - max by (namespace, name) (dragonfly_operator_instance_oom_kill_timestamp_seconds) < 1800
+        labels: {severity: warning}
+        annotations:
+          summary: A server of Dragonfly {{ $labels.namespace }}/{{ $labels.name }} was killed for exceeding its memory limit.

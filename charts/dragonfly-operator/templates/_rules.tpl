@@ -1,31 +1,35 @@
 {{- define "operator.instanceRules" -}}
-# The patch notes which bucket path is the instance's.
+# The patches note which bucket path is the instance's, and that a password was generated.
 - apiGroups: [dragonflydb.io]
   resources: [dragonflies]
   verbs: [get, list, watch, patch]
 - apiGroups: [dragonflydb.io]
   resources: [dragonflyusers]
-  verbs: [list, watch]
+  verbs: [list, watch, patch]
 # Where owner references are enforced, as on OpenShift, setting one needs the finalizers.
 - apiGroups: [dragonflydb.io]
-  resources: [dragonflies/status, dragonflies/finalizers, dragonflyusers/status]
+  resources: [dragonflies/status, dragonflies/finalizers, dragonflyusers/status, dragonflyusers/finalizers]
   verbs: [update]
-# Role labels and rollouts. Pods and claims are created only while a claim is being added.
+# Role labels and rollouts. Pods and claims are created only in a dry run, or while a claim is being
+# added. Claims are deleted only for spec.failover.lostVolumeTimeout.
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [""]
   resources: [persistentvolumeclaims]
-  verbs: [list, watch, create, patch]
+  verbs: [list, watch, create, patch, delete]
 {{- if not .Values.watchNamespaces }}
-# The zones for spec.rollout.maxUnavailable.
+# The zones for spec.rollout.maxUnavailable, and whether a volume's node still exists.
 - apiGroups: [""]
   resources: [nodes]
+  verbs: [get, list]
+- apiGroups: [""]
+  resources: [persistentvolumes]
   verbs: [get]
 {{- end }}
-# The replication readiness gate.
+# The replication readiness gate, and more memory or CPU with no restart.
 - apiGroups: [""]
-  resources: [pods/status]
+  resources: [pods/status, pods/resize]
   verbs: [patch]
 - apiGroups: [""]
   resources: [services]
@@ -46,7 +50,8 @@
 - apiGroups: [networking.k8s.io]
   resources: [networkpolicies]
   verbs: [get, list, watch, create, update, delete]
-# Those that a spec names are read, and only metadata is watched. The writes are for protectAdminPort.
+# Those that a spec names are read, and only metadata is watched. The writes are for protectAdminPort,
+# generatePassword and connectionSecret.
 - apiGroups: [""]
   resources: [secrets]
   verbs: [get, list, watch, create, update, delete]

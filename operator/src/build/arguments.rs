@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use dragonfly_api::{DragonflySpec, Problem};
-use k8s_openapi::api::core::v1::EnvVar;
-
-use dragonfly_server::ADMIN_PORT;
+use dragonfly_api::{DragonflySpec, Problem, quantity};
+use k8s_openapi::api::core::v1::{EnvVar, ResourceRequirements};
 
 pub const DOOR_VARIABLE: &str = "DFLY_maxclients";
 /// Dragonfly's own default.
 pub const DEFAULT_MAX_CLIENTS: u32 = 64_000;
+
+/// Begins the key, among the [`Variables`], of one that comes from `envFrom`.
+pub const FROM_ENV_FROM: &str = "envFrom:";
 
 pub type Variables = BTreeMap<String, String>;
 
@@ -21,8 +22,18 @@ pub struct Flags {
 }
 
 impl Flags {
+    /// Those that the user gives.
+    pub fn of(spec: &DragonflySpec, fetched: &Variables) -> Self {
+        let mut known = resource_variables(&spec.env, spec.resources.as_ref());
+        known.extend(fetched.clone());
+        Self::new(&spec.args, &spec.env, &known)
+    }
+
     pub fn new(args: &[String], env: &[EnvVar], fetched: &Variables) -> Self {
-        let mut known = Variables::new();
+        let bulk = fetched.iter().filter_map(|(key, value)| {
+            Some((key.strip_prefix(FROM_ENV_FROM)?.into(), value.clone()))
+        });
+        let mut known: Variables = bulk.collect();
         for variable in env {
             let value = match &variable.value_from {
                 None => expand(variable.value.as_deref().unwrap_or_default(), &known),
@@ -56,6 +67,10 @@ impl Flags {
         argument.or_else(|| self.env.get(&format!("DFLY_{flag}")).map(String::as_str))
     }
 
+    pub fn is_argument(&self, flag: &str) -> bool {
+        self.uses(flag).next().is_some()
+    }
+
     pub fn is_switched_off(&self, flag: &str) -> bool {
         self.uses(&format!("no{flag}")).next().is_some()
             || self.value(flag).is_some_and(|value| {
@@ -64,10 +79,32 @@ impl Flags {
     }
 
     /// Whether flags may come from somewhere that cannot be read here.
-    fn has_hidden_flags(&self) -> bool {
-        ["flagfile", "fromenv", "tryfromenv"].iter().any(|flag| self.uses(flag).next().is_some())
+    pub fn has_hidden_flags(&self) -> bool {
+        ["flagfile", "fromenv", "tryfromenv"].iter().any(|flag| self.value(flag).is_some())
             || self.args.iter().any(|arg| arg.trim_start_matches('-').starts_with("$("))
     }
+}
+
+/// The variables that take one of the container's own limits or requests.
+pub fn resource_variables(env: &[EnvVar], resources: Option<&ResourceRequirements>) -> Variables {
+    let resolve = |variable: &EnvVar| {
+        let field = variable.value_from.as_ref()?.resource_field_ref.as_ref()?;
+        field
+            .container_name
+            .as_ref()
+            .is_none_or(|name| name.is_empty() || name == super::pod::CONTAINER)
+            .then_some(())?;
+        let amount = match field.resource.split_once('.')? {
+            ("limits", name) => resources?.limits.as_ref()?.get(name)?,
+            (_, name) => resources?.requests.as_ref()?.get(name)?,
+        };
+        // The API server writes 0 for none.
+        let divisor =
+            field.divisor.as_ref().and_then(|it| quantity::value(&it.0)).filter(|it| *it > 0.0);
+        let value = (quantity::value(&amount.0)? / divisor.unwrap_or(1.0)).ceil();
+        Some((variable.name.clone(), value.to_string()))
+    };
+    env.iter().filter_map(resolve).collect()
 }
 
 /// Kubernetes' rules: `$$` is a dollar sign, and a reference to nothing stays as it is.
@@ -95,14 +132,7 @@ pub(super) struct WithDoor {
     pub max_clients: u32,
 }
 
-pub(super) fn install_door(spec: &DragonflySpec, fetched: &Variables) -> Result<WithDoor, Problem> {
-    let flags = Flags::new(&spec.args, &spec.env, fetched);
-    if flags.uses("admin_port").last().is_some_and(|(_, port)| port != ADMIN_PORT.to_string()) {
-        return Err(Problem::invalid(
-            "spec.args",
-            "the operator and the replicas need the admin port at 9999; remove --admin_port",
-        ));
-    }
+pub(super) fn install_door(spec: &DragonflySpec, flags: &Flags) -> Result<WithDoor, Problem> {
     let spans: Vec<_> = flags.uses("maxclients").map(|(span, _)| span).collect();
     let max_clients = match flags.value("maxclients") {
         None => DEFAULT_MAX_CLIENTS,

@@ -12,6 +12,7 @@ use super::parts::{mount, pvc_volume, secret_variable, secret_volume, variable, 
 use super::pod::{
     ACL_VOLUME, CLIENT_CA_VOLUME, CONTAINER, SNAPSHOT_VOLUME, TIERING_VOLUME, TLS_VOLUME, saves,
 };
+use super::sizing::Sizing;
 use super::{Blueprint, admin_port, hooks, image, probes};
 
 const ANNOUNCED_IP: &str = "DFLY_replica_announce_ip";
@@ -23,7 +24,12 @@ const BASE_ARGUMENTS: [&str; 5] = [
     "--admin_nopass",
 ];
 
-pub(super) fn container(blueprint: Blueprint, door: WithDoor, features: &Features) -> Container {
+pub(super) fn container(
+    blueprint: Blueprint,
+    door: WithDoor,
+    sizing: Sizing,
+    features: &Features,
+) -> Container {
     let spec = blueprint.spec;
     let ports = [("redis", CLIENT_PORT.into()), ("admin", ADMIN_PORT.into())]
         .into_iter()
@@ -38,16 +44,18 @@ pub(super) fn container(blueprint: Blueprint, door: WithDoor, features: &Feature
         .into_iter()
         .filter(|arg| arg != "--admin_nopass" || blueprint.admin_key.is_none())
         .chain(door.args)
-        .chain(features.args.clone());
+        .chain(features.args.clone())
+        .chain(sizing.argument);
     let [liveness_probe, readiness_probe, startup_probe] = probes::probes(spec);
     Container {
         name: CONTAINER.into(),
         image: Some(image::of(blueprint).into()),
         image_pull_policy: Some(spec.image_pull_policy.clone()).filter(|policy| !policy.is_empty()),
         args: Some(args.collect()),
-        env: Some([door.env, variables(blueprint)].concat()),
+        env: Some([door.env, sizing.env, variables(blueprint)].concat()),
+        env_from: Some(spec.env_from.clone()),
         ports: Some(ports.collect()),
-        volume_mounts: Some(features.mounts.clone()),
+        volume_mounts: Some([&features.mounts[..], &spec.additional_volume_mounts].concat()),
         resources: spec.resources.clone(),
         security_context: blueprint.namespace.container_security(spec, image::of(blueprint)),
         liveness_probe,
@@ -55,9 +63,20 @@ pub(super) fn container(blueprint: Blueprint, door: WithDoor, features: &Feature
         startup_probe,
         // So that the status can say why a server does not start.
         termination_message_policy: Some("FallbackToLogsOnError".into()),
-        lifecycle: Some(hooks::lifecycle(spec, saves(spec))),
+        lifecycle: Some(hooks::lifecycle(blueprint, saves(spec))),
         ..Default::default()
     }
+}
+
+/// A container of the user's that takes the server's place has the password from its start too.
+pub(super) fn with_password(blueprint: Blueprint, mut own: Container) -> Container {
+    let is_set = own.env.iter().flatten().any(|it| it.name == admin_port::PASSWORD_VARIABLE);
+    if let Some(key) =
+        blueprint.spec.password(blueprint.name).filter(|_| own.name == CONTAINER && !is_set)
+    {
+        own.env.get_or_insert_default().push(secret_variable(admin_port::PASSWORD_VARIABLE, key));
+    }
+    own
 }
 
 /// Those that follow the user's own.
@@ -65,7 +84,7 @@ fn variables(blueprint: Blueprint) -> Vec<EnvVar> {
     let spec = blueprint.spec;
     let is_free = |name: &&str| spec.env.iter().all(|own| own.name != *name);
     let mut env = vec![variable("HEALTHCHECK_PORT", ADMIN_PORT)];
-    let password = spec.authentication.as_ref().and_then(|auth| auth.password_from_secret.clone());
+    let password = spec.password(blueprint.name);
     match blueprint.admin_key {
         Some(key) => env.extend(admin_port::variables(blueprint, key)),
         None => env.extend(password.map(|key| secret_variable(admin_port::PASSWORD_VARIABLE, key))),
@@ -112,7 +131,7 @@ impl Features {
         if let Some(snapshot) = &spec.snapshot {
             let dir = given(&snapshot.dir).unwrap_or("/dragonfly/snapshots");
             all.args.push(format!("--dir={dir}"));
-            all.args.extend(given(&snapshot.cron).map(|cron| format!("--snapshot_cron={cron}")));
+            all.args.extend(snapshot.schedule().map(|cron| format!("--snapshot_cron={cron}")));
             let shared = given(&snapshot.existing_persistent_volume_claim_name);
             all.volumes.extend(shared.map(|pvc| pvc_volume(SNAPSHOT_VOLUME, pvc)));
             if shared.is_some() || snapshot.persistent_volume_claim_spec.is_some() {

@@ -4,11 +4,12 @@ use dragonfly_api::{DragonflySpec, given};
 use k8s_openapi::api::core::v1::{ExecAction, Lifecycle, LifecycleHandler};
 use serde_json::json;
 
+use super::Blueprint;
 use super::pod::CONTAINER;
 
 /// Raised with each change to a script. Pods carry it as an annotation, and those that were made
 /// before there was one have version 1. No pod is restarted for it.
-pub const SCRIPTS_VERSION: u32 = 2;
+pub const SCRIPTS_VERSION: u32 = 3;
 /// Defines `ask`, which sends commands to the pod's own admin port.
 pub const ADMIN: &str = include_str!("scripts/admin.sh");
 const HOLD: &str = include_str!("scripts/snapshot-hold.sh");
@@ -34,7 +35,7 @@ pub(super) fn grace_period(spec: &DragonflySpec, saves: bool) -> i64 {
     spec.termination_grace_period_seconds.unwrap_or(if saves { 600 } else { 30 })
 }
 
-pub(super) fn lifecycle(spec: &DragonflySpec, saves: bool) -> Lifecycle {
+pub(super) fn lifecycle(Blueprint { name, spec, .. }: Blueprint, saves: bool) -> Lifecycle {
     let keep = spec.snapshot.as_ref().and_then(|snapshot| snapshot.keep).unwrap_or(0);
     let has_authority =
         spec.authentication.as_ref().is_some_and(|auth| auth.client_ca_cert_secret.is_some());
@@ -45,12 +46,28 @@ pub(super) fn lifecycle(spec: &DragonflySpec, saves: bool) -> Lifecycle {
     };
     // The final snapshot needs the rest.
     let hold = (grace_period(spec, saves) / 3).min(LONGEST_HOLD);
-    let pre_stop = shell(&[HOLD, DOOR, PRE_STOP], "pre-stop", hold);
+    let mut pre_stop = shell(&[HOLD, DOOR, PRE_STOP], "pre-stop", hold);
+    pre_stop.push(spec.service_name(name).into());
+    let own = spec.lifecycle.clone().unwrap_or_default();
+    let post_start = beside(post_start, own.post_start, "");
+    let pre_stop = beside(pre_stop, own.pre_stop, &format!("timeout -s KILL {hold}"));
     let run = |command| {
         let exec = Some(ExecAction { command: Some(command) });
         Some(LifecycleHandler { exec, ..Default::default() })
     };
     Lifecycle { post_start: run(post_start), pre_stop: run(pre_stop), stop_signal: None }
+}
+
+/// Runs the user's hook at the same time as ours, and ends as theirs does. Its words stay arguments.
+fn beside(mut ours: Vec<String>, theirs: Option<LifecycleHandler>, limit: &str) -> Vec<String> {
+    let Some(theirs) = theirs else { return ours };
+    let sleep = theirs.sleep.map(|sleep| vec!["sleep".into(), sleep.seconds.to_string()]);
+    let words = theirs.exec.and_then(|exec| exec.command).or(sleep).unwrap_or_default();
+    if let [_, _, script, _, arguments @ ..] = &mut ours[..] {
+        let count = arguments.len();
+        *script = format!("(shift {count} && exec {limit} \"$@\") &\n(\n{script})\nwait $!\n");
+    }
+    [ours, words].concat()
 }
 
 pub(super) fn velero_annotations(spec: &DragonflySpec) -> Vec<(String, String)> {

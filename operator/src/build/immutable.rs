@@ -1,5 +1,6 @@
 //! Changes that Kubernetes does not allow in place, so that the object must be made again.
 
+pub use dragonfly_api::quantity::bytes;
 use dragonfly_api::{Problem, keys};
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Service};
@@ -73,16 +74,4 @@ pub fn shrinkage(desired: &Desired, live: &Value) -> Option<Problem> {
             cure: format!("Kubernetes cannot make a volume smaller; ask for {least} or more"),
         })
     })
-}
-
-/// The API server respells quantities: `1024Mi` comes back as `1Gi`.
-pub fn bytes(quantity: &str) -> Option<u64> {
-    let number = quantity.trim_end_matches(char::is_alphabetic);
-    let suffix = quantity.strip_prefix(number)?;
-    let base: f64 = if suffix.ends_with('i') { 1024.0 } else { 1000.0 };
-    let power = (-1..)
-        .zip(["m", "", "K", "M", "G", "T", "P", "E"])
-        .find(|(_, unit)| *unit == suffix.trim_end_matches('i').replace('k', "K"))?
-        .0;
-    Some((number.parse::<f64>().ok()? * base.powi(power)).round() as u64)
 }

@@ -21,6 +21,17 @@ const METADATA: [&str; 4] = [
     "/spec/template/metadata/annotations",
 ];
 
+/// A Service's fields that are left to whoever else sets them, until the spec names them.
+const OPTIONAL: [&str; 7] = [
+    "/spec/ipFamilyPolicy",
+    "/spec/ipFamilies",
+    "/spec/loadBalancerSourceRanges",
+    "/spec/loadBalancerClass",
+    "/spec/externalTrafficPolicy",
+    "/spec/internalTrafficPolicy",
+    "/spec/trafficDistribution",
+];
+
 fn owned_parts(kind: Kind) -> &'static [&'static str] {
     match kind {
         Kind::StatefulSet => &[
@@ -160,10 +171,6 @@ impl Owner<'_> {
         for part in owned_parts(desired.kind) {
             put(&mut object, part, desired.body.pointer(part).cloned());
         }
-        // Unless the spec names one, the policy is left to whoever set it on the Service.
-        if let Some(policy) = desired.body.pointer("/spec/ipFamilyPolicy") {
-            put(&mut object, "/spec/ipFamilyPolicy", Some(policy.clone()));
-        }
         if let Some(live) = live.filter(|_| is_pinned(desired)) {
             let pin = entries(live, "/spec/selector").remove(keys::POD_NAME);
             put_entry(&mut object, "/spec/selector", keys::POD_NAME, pin);
@@ -173,6 +180,15 @@ impl Owner<'_> {
             .and_then(|keys| serde_json::from_str(keys.as_str()?).ok())
             .unwrap_or_default();
         let mut now = BTreeMap::new();
+        for part in OPTIONAL {
+            let wanted = desired.body.pointer(part);
+            if wanted.is_some() || before.contains_key(part) {
+                put(&mut object, part, wanted.cloned());
+            }
+            // Without these two, a dual-stack Service could lose an address.
+            let is_kept = part.starts_with("/spec/ipFamil");
+            now.extend(wanted.filter(|_| !is_kept).map(|_| (part, Vec::new())));
+        }
         for pointer in
             METADATA.into_iter().filter(|pointer| desired.body.pointer(pointer).is_some())
         {
@@ -198,8 +214,9 @@ impl Owner<'_> {
         if is_pinned(desired) {
             put_entry(&mut live, "/spec/selector", keys::POD_NAME, None);
         }
+        let named = OPTIONAL.iter().filter(|part| desired.body.pointer(part).is_some());
         let parts: Vec<_> =
-            owned_parts(desired.kind).iter().map(|part| live.pointer(part)).collect();
+            owned_parts(desired.kind).iter().chain(named).map(|part| live.pointer(part)).collect();
         let metadata = METADATA.map(|pointer| {
             let mut map = entries(&live, pointer);
             map.retain(|key, _| {

@@ -10,6 +10,10 @@ use super::Blueprint;
 /// As with the Go operator's v1.6.1, whatever the image. PVC templates have it, and cannot change.
 const VERSION_LABEL: &str = "v1.39.0";
 
+/// Restored into another namespace, a Service's EndpointSlices (which get its labels) or a connection
+/// Secret would lead the clone's clients to the original.
+pub const NO_BACKUP: &str = "velero.io/exclude-from-backup";
+
 type Map = BTreeMap<String, String>;
 
 pub(super) fn map<const N: usize>(pairs: [(&str, &str); N]) -> Map {

@@ -2,6 +2,7 @@
 
 pub mod admin_port;
 pub mod arguments;
+pub mod connection;
 mod container;
 pub mod hooks;
 pub mod image;
@@ -11,6 +12,7 @@ mod mesh;
 mod metadata;
 mod network_policy;
 mod parts;
+mod patch;
 mod pdb;
 pub mod platform;
 pub mod pod;
@@ -18,10 +20,12 @@ mod probes;
 pub mod references;
 mod revision;
 mod service;
+pub mod sizing;
 mod stateful_set;
 pub mod stranded;
 #[cfg(test)]
 mod tests;
+pub mod usable;
 
 use dragonfly_api::DragonflySpec;
 use k8s_openapi::api::apps::v1::StatefulSet;
@@ -33,7 +37,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-pub use metadata::{ignored_labels, pod_labels, selector};
+pub use metadata::{NO_BACKUP, ignored_labels, pod_labels, selector};
 pub use stateful_set::stateful_set;
 
 /// What new instances run.
@@ -60,6 +64,8 @@ pub struct Blueprint<'a> {
     pub member_label: Option<&'a str>,
     /// The planner wants the PodDisruptionBudget to block evictions.
     pub budget_closed: bool,
+    /// The instance runs with a thread for each core, and is not to lose any.
+    pub keeps_threads: bool,
 }
 
 impl<'a> Blueprint<'a> {
@@ -79,6 +85,7 @@ impl<'a> Blueprint<'a> {
             restart: None,
             member_label: None,
             budget_closed: false,
+            keeps_threads: false,
         }
     }
 }

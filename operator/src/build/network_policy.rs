@@ -2,7 +2,7 @@
 
 use dragonfly_server::{ADMIN_PORT, CLIENT_PORT};
 use k8s_openapi::api::networking::v1::{
-    NetworkPolicy, NetworkPolicyEgressRule, NetworkPolicyIngressRule, NetworkPolicyPeer,
+    IPBlock, NetworkPolicy, NetworkPolicyEgressRule, NetworkPolicyIngressRule, NetworkPolicyPeer,
     NetworkPolicyPort, NetworkPolicySpec,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -21,7 +21,13 @@ pub(super) fn network_policy(blueprint: Blueprint) -> Option<Desired> {
         ..pods(matching(map([("control-plane", "controller-manager")])))
     }];
     let same_namespace = vec![pods(LabelSelector::default())];
-    let clients = [same_namespace, cluster.clients.clone(), asked.clients].concat();
+    let services = spec.service_spec.iter().chain(&spec.read_service);
+    let outside = services.flat_map(|service| &service.load_balancer_source_ranges).map(|range| {
+        let ip_block = Some(IPBlock { cidr: range.trim().into(), except: None });
+        NetworkPolicyPeer { ip_block, ..Default::default() }
+    });
+    let clients =
+        [same_namespace, cluster.clients.clone(), asked.clients, outside.collect()].concat();
     let admins = [&operator[..], &own_pods, &cluster.scrapers, &asked.scrapers].concat();
 
     let rule = |port, from| NetworkPolicyIngressRule { ports: tcp(port), from: Some(from) };

@@ -8,9 +8,9 @@ use k8s_openapi::api::core::v1::{
 use kube::api::ObjectMeta;
 
 use super::arguments::{self, Flags, Variables};
-use super::container::{Features, container};
-pub use super::revision::spec_digest;
-use super::{Blueprint, admin_port, hooks, mesh, metadata, selector};
+use super::container::{Features, container, with_password};
+pub use super::revision::{fixed_digest, spec_digest};
+use super::{Blueprint, admin_port, hooks, mesh, metadata, patch, selector, sizing, usable};
 
 pub const CONTAINER: &str = "dragonfly";
 pub const SNAPSHOT_VOLUME: &str = "df";
@@ -44,6 +44,7 @@ pub(super) fn template(
     mesh::exclude_admin_port(&mut metadata.annotations);
     metadata.annotations.extend(hooks::velero_annotations(spec));
     metadata.annotations.insert(keys::SPEC_DIGEST.into(), spec_digest(spec));
+    metadata.annotations.insert(keys::FIXED_DIGEST.into(), fixed_digest(spec));
     metadata
         .annotations
         .extend(blueprint.restart.map(|request| (keys::RESTART.into(), request.into())));
@@ -51,18 +52,29 @@ pub(super) fn template(
     let features = Features::of(blueprint);
     let mut containers = Vec::new();
     if !replaces_container(spec) {
-        let door = arguments::install_door(spec, fetched)?;
+        let flags = Flags::of(spec, fetched);
+        usable::check(spec, &flags)?;
+        let (door, sizing) =
+            (arguments::install_door(spec, &flags)?, sizing::of(blueprint, &flags));
+        metadata
+            .annotations
+            .extend(sizing.annotation.clone().map(|it| (keys::MAXMEMORY.into(), it)));
         metadata.annotations.insert(keys::MAX_CLIENTS.into(), door.max_clients.to_string());
         metadata
             .annotations
             .insert(keys::SCRIPTS_VERSION.into(), hooks::SCRIPTS_VERSION.to_string());
-        containers.push(container(blueprint, door, &features));
+        containers.push(container(blueprint, door, sizing, &features));
     }
     let (affinity, spread) = scheduling(blueprint);
     let gate = PodReadinessGate { condition_type: keys::REPLICATION_READY.into() };
+    let users: Vec<_> = spec
+        .additional_containers
+        .iter()
+        .map(|own| with_password(blueprint, own.clone()))
+        .collect();
     let pod = PodSpec {
         init_containers: Some(spec.init_containers.clone()),
-        containers: users_first(&spec.additional_containers, containers, |own| &own.name),
+        containers: users_first(&users, containers, |own| &own.name),
         volumes: Some(users_first(&spec.additional_volumes, features.volumes, |own| &own.name)),
         image_pull_secrets: Some(spec.image_pull_secrets.clone()),
         security_context: blueprint.namespace.pod_security(spec),
@@ -73,13 +85,23 @@ pub(super) fn template(
         tolerations: Some(spec.tolerations.clone()),
         service_account_name: given(&spec.service_account_name).map(String::from),
         priority_class_name: given(&spec.priority_class_name).map(String::from),
+        runtime_class_name: given(&spec.runtime_class_name).map(String::from),
+        scheduler_name: given(&spec.scheduler_name).map(String::from),
+        dns_policy: given(&spec.dns_policy).map(String::from),
+        dns_config: spec.dns_config.clone(),
+        host_aliases: Some(spec.host_aliases.clone()),
+        automount_service_account_token: spec.automount_service_account_token,
         termination_grace_period_seconds: Some(hooks::grace_period(spec, saves(spec))),
         // A Service named `dfly` would give DFLY_SERVICE_HOST, and unknown DFLY_ variables abort the server.
         enable_service_links: Some(false),
         ..Default::default()
     };
     let metadata = ObjectMeta { name: None, ..metadata::named(name, metadata) };
-    Ok(PodTemplateSpec { metadata: Some(metadata), spec: Some(pod) })
+    let template = PodTemplateSpec { metadata: Some(metadata), spec: Some(pod) };
+    match &spec.pod_template_patch {
+        Some(changes) => patch::apply(template, changes),
+        None => Ok(template),
+    }
 }
 
 /// The user's entries, then the generated ones whose names they did not take.

@@ -23,6 +23,46 @@ pub struct Reference {
     pub variable: Option<String>,
 }
 
+/// A Secret or ConfigMap that a pod takes as a whole.
+pub struct Whole {
+    pub field: String,
+    pub store: Store,
+    pub name: String,
+    pub optional: bool,
+    /// What its keys are prefixed with, if they become variables.
+    pub prefix: Option<String>,
+}
+
+pub fn wholes(spec: &DragonflySpec) -> Vec<Whole> {
+    let mut all = Vec::new();
+    let mut add =
+        |field: String, prefix: Option<String>, secret: Option<_>, config_map: Option<_>| {
+            for (store, found) in [(Store::Secret, secret), (Store::ConfigMap, config_map)] {
+                let Some((name, optional)) = found else { continue };
+                let (field, prefix) = (field.clone(), prefix.clone());
+                all.push(Whole { field, store, name, optional: optional == Some(true), prefix });
+            }
+        };
+    for (at, source) in spec.env_from.iter().cloned().enumerate() {
+        add(
+            format!("spec.envFrom[{at}]"),
+            Some(source.prefix.unwrap_or_default()),
+            source.secret_ref.map(|it| (it.name, it.optional)),
+            source.config_map_ref.map(|it| (it.name, it.optional)),
+        );
+    }
+    let is_mounted = |name| spec.additional_volume_mounts.iter().any(|mount| mount.name == name);
+    for volume in spec.additional_volumes.iter().filter(|it| is_mounted(it.name.clone())).cloned() {
+        add(
+            format!("spec.additionalVolumes[{}]", volume.name),
+            None,
+            volume.secret.map(|it| (it.secret_name.unwrap_or_default(), it.optional)),
+            volume.config_map.map(|it| (it.name, it.optional)),
+        );
+    }
+    all
+}
+
 pub fn of(spec: &DragonflySpec) -> Vec<Reference> {
     let new = |field: &str, store, name: &str, key: &str| Reference {
         field: field.into(),

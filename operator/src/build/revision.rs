@@ -12,7 +12,21 @@ pub(super) const FOR_PODS: &str = "
     enableReplicationReadinessGate customLivenessProbeConfigMap customReadinessProbeConfigMap
     customStartupProbeConfigMap podMetadata labels annotations initContainers additionalContainers
     additionalVolumes affinity topologySpreadConstraints nodeSelector tolerations priorityClassName
-    serviceAccountName podSecurityContext skipFSGroup containerSecurityContext";
+    serviceAccountName podSecurityContext skipFSGroup containerSecurityContext envFrom
+    additionalVolumeMounts lifecycle dnsPolicy dnsConfig hostAliases runtimeClassName schedulerName
+    automountServiceAccountToken podTemplatePatch";
+
+/// The same but for the amounts of memory and CPU, which a running pod may be given.
+pub fn fixed_digest(spec: &DragonflySpec) -> String {
+    let mut spec = spec.clone();
+    let lists = spec.resources.iter_mut().flat_map(|all| [&mut all.limits, &mut all.requests]);
+    for (name, amount) in lists.flatten().flatten() {
+        if name == "memory" || name == "cpu" {
+            amount.0.clear();
+        }
+    }
+    spec_digest(&spec)
+}
 
 /// Changes when the user changes the pods, and never because our own template did.
 pub fn spec_digest(spec: &DragonflySpec) -> String {

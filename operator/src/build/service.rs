@@ -4,11 +4,7 @@ use dragonfly_api::{Metadata, ServiceSpec, given, keys};
 use dragonfly_server::CLIENT_PORT;
 use k8s_openapi::api::core::v1::{self as core, Service, ServicePort};
 
-use super::{Blueprint, Desired, Kind, metadata};
-
-/// A Service's EndpointSlices get its labels, and can have no others. Restored into another
-/// namespace, they would lead the clone's clients to the original's pods.
-const NO_BACKUP: &str = "velero.io/exclude-from-backup";
+use super::{Blueprint, Desired, Kind, NO_BACKUP, metadata};
 
 pub(super) fn services(blueprint: Blueprint) -> Vec<Desired> {
     let Blueprint { name, spec, .. } = blueprint;
@@ -58,6 +54,12 @@ fn service(
     let spec = core::ServiceSpec {
         type_: Some(given(&asked.type_).unwrap_or("ClusterIP").into()),
         ip_family_policy: given(&asked.ip_family_policy).map(String::from),
+        ip_families: Some(asked.ip_families),
+        load_balancer_source_ranges: Some(asked.load_balancer_source_ranges),
+        load_balancer_class: given(&asked.load_balancer_class).map(String::from),
+        external_traffic_policy: given(&asked.external_traffic_policy).map(String::from),
+        internal_traffic_policy: given(&asked.internal_traffic_policy).map(String::from),
+        traffic_distribution: given(&asked.traffic_distribution).map(String::from),
         ports: Some(ports),
         selector: Some(selector),
         ..Default::default()

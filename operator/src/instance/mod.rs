@@ -5,7 +5,7 @@
 mod error;
 mod in_cluster;
 pub mod reconcile;
-mod resources;
+pub(crate) mod resources;
 pub(crate) mod server_config;
 pub mod state;
 pub mod status;

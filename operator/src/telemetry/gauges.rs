@@ -17,7 +17,7 @@ type Samples = Vec<(Vec<(&'static str, String)>, i64)>;
 /// A name, what it means, and how it is read.
 type Gauge<K> = (&'static str, &'static str, fn(&K) -> Samples);
 
-const OF_INSTANCES: [Gauge<Stored>; 9] = [
+const OF_INSTANCES: [Gauge<Stored>; 10] = [
     ("instance_available", "Whether the instance serves writes", |it| {
         one(Some(holds(it.status.condition(condition::AVAILABLE))))
     }),
@@ -47,6 +47,9 @@ const OF_INSTANCES: [Gauge<Stored>; 9] = [
         changes.dedup_by_key(|change| &change.cause);
         let changes = changes.into_iter();
         changes.map(|last| (vec![("cause", word(&last.cause))], last.time.0.as_second())).collect()
+    }),
+    ("instance_oom_kill_timestamp_seconds", "When a server last exceeded its memory limit", |it| {
+        one(it.status.last_oom_kill.as_ref().map(|kill| kill.time.0.as_second()))
     }),
     ("instance_snapshot_timestamp_seconds", "When the last snapshot was begun", |it| {
         one(it.status.last_snapshot.as_ref().map(|last| last.time.0.as_second()))

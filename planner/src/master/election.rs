@@ -165,7 +165,11 @@ fn hidden(view: &View) -> Option<Wait> {
 
 /// For as long as pods that may beat `best` are given to turn up.
 fn awaited(view: &View, best: Answering, is_replicated: bool) -> Option<Wait> {
-    let absent = absent(view, best, |storage| storage != Storage::None && !is_replicated);
+    let mut absent = absent(view, best, |storage| storage != Storage::None && !is_replicated);
+    // It is passed over all the same, so its data is not overwritten if somebody mends it.
+    let cannot_load =
+        |name: &String| view.seen.members.iter().any(|pod| pod.cannot_load && pod.id.name == *name);
+    absent.retain(|name| best.server.keys == 0 || !cannot_load(name));
     let is_over = view.timers.lasted(Since::electable(view), view.seen.timeouts.cold_start);
     (!absent.is_empty() && !is_over).then_some(Wait::Absent(absent))
 }

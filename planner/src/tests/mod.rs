@@ -75,6 +75,7 @@ impl Case {
             outdated: false,
             needs_partner: false,
             hides_failed_load: false,
+            cannot_load: false,
             restoring: false,
             zone: None,
             was_reached: true,

@@ -54,6 +54,7 @@ pub async fn answer(server: &Arc<Server>, id: u64, words: &[String]) -> Result<O
             server.state().settings.insert(name.into(), last);
             simple("+OK")
         }
+        ["config", "get", "maxmemory"] => return Ok(None),
         ["config", "get", _] => simple("*0"),
         ["client", "id"] => simple(format!(":{id}")),
         ["client", "setname", _] => {
@@ -82,8 +83,10 @@ async fn info(server: &Server, sections: &[&str]) -> Result<String> {
                 // Lets a test see what the operator makes of an old server.
                 let version = std::env::var("STAND_IN_VERSION").unwrap_or("v1.40.1".into());
                 format!(
-                    "# Server\r\nredis_version:7.4.0\r\ndragonfly_version:df-{version}\r\nexecutable:stand-in\r\nuptime_in_seconds:{}\r\n",
-                    server.started.elapsed().as_secs()
+                    "# Server\r\nredis_version:7.4.0\r\ndragonfly_version:df-{version}\r\nexecutable:stand-in\r\nuptime_in_seconds:{}\r\ntcp_port:{}\r\nthread_count:{}\r\n",
+                    server.started.elapsed().as_secs(),
+                    server.flags.port(),
+                    server.flags.get("proactor_threads").unwrap_or("1")
                 )
             }
             "errorstats" => format!(

@@ -53,6 +53,9 @@ impl Valkey {
             .args(["--dbfilename", "data.rdb"]);
         command.args(["--replica-announce-port", flags.port()]);
         command.args(["--user", OWN_USER, "on", "nopass", "allkeys", "allchannels", "+@all"]);
+        // Valkey's sizes are binary only with a b.
+        let size = flags.get("maxmemory").unwrap_or("16gb").to_lowercase().replace('i', "b");
+        command.args(["--maxmemory", &size]);
         for (name, value) in SETTINGS {
             command.args([&format!("--{name}"), value]);
         }

@@ -72,6 +72,28 @@ impl Connection {
         Ok(redis::cmd("MSET").arg(pairs).query_async(&mut self.0.clone()).await?)
     }
 
+    /// Writes values of `size` bytes, up to `megabytes` or until the memory is full.
+    pub async fn fill(&self, megabytes: usize, size: usize) -> Result<()> {
+        let (stem, at_once) = (fastrand::u32(..), (250_000 / size).max(1));
+        let mut value = vec![0; size];
+        for batch in 0..megabytes * 1_000_000 / size / at_once {
+            let mut command = redis::cmd("MSET");
+            for number in 0..at_once {
+                fastrand::fill(&mut value);
+                command.arg(format!("fill:{stem}:{batch}:{number}")).arg(&value[..]);
+            }
+            match command.exec_async(&mut self.0.clone()).await {
+                Err(error) if error.to_string().contains("memory") => break,
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn maxmemory(&self) -> Result<u64> {
+        Ok(self.info("memory").await?.remove("maxmemory").unwrap_or_default().parse()?)
+    }
+
     /// Those of the numbered keys that are missing or wrong.
     pub async fn absent(&self, numbers: &[u64]) -> Result<Vec<u64>> {
         let mut absent = Vec::new();

@@ -73,8 +73,7 @@ fn target<'a>(instance: &'a Instance, asked: Option<&String>) -> Result<&'a Pod>
 
 /// The pod's own variable still has the one that it started with.
 async fn password(kubectl: &Kubectl, instance: &Instance) -> Result<Option<Vec<u8>>> {
-    let auth = instance.spec().and_then(|spec| spec.authentication.as_ref());
-    let Some(source) = auth.and_then(|auth| auth.password_from_secret.as_ref()) else {
+    let Some(source) = instance.spec().and_then(|spec| spec.password(&instance.name)) else {
         return Ok(None);
     };
     let secret = kubectl.get::<Secret>(&[&format!("secrets/{}", source.name)]).await;

@@ -15,6 +15,8 @@ pub struct Decision {
     pub applied: Option<Applied>,
     pub seen: Observed,
     pub plan: Plan,
+    /// The `maxmemory` of a new pod, while the rollout is held because the data is more.
+    pub too_small: Option<u64>,
 }
 
 impl Decision {
@@ -50,12 +52,17 @@ impl<E: Environment> Reconciler<E> {
         let members = self.connections.members(&state, self.environment.now());
         let mut seen = state.observed(members, current);
         seen.save_before_stop = self.last_save.progress();
+        let too_small = seen.latest_record().master.as_ref().and_then(|master| {
+            let memory = self.connections.get(&master.uid)?.details.memory?;
+            state.too_small_for(state.pod(&master.uid)?, memory.used)
+        });
+        seen.applied &= too_small.is_none();
         self.timers.advance(self.born.elapsed(), &seen);
         // Until it has been adopted, a Service may exist that would select two masters.
         let plan = match state.incomplete || (state.services.is_empty() && applied.is_none()) {
             true => Plan::idle(&seen, Verdict::Waiting(Wait::Adoption)),
             false => planner::decide(&seen, &self.timers),
         };
-        Decision { state, applied, seen, plan }
+        Decision { state, applied, seen, plan, too_small }
     }
 }

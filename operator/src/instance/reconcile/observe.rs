@@ -50,7 +50,7 @@ pub struct Connection {
     /// The time for which readings have waited in vain, since the last that worked.
     unread_for: Duration,
     report: Report,
-    details: ServerDetails,
+    pub details: ServerDetails,
     pub client_limit: Option<u32>,
     /// It has answered on a new connection, or its door has opened.
     has_returned: bool,
@@ -269,10 +269,13 @@ impl Connection {
             biased;
             report = &mut unanswered => report,
             reading = read(&self.endpoint, self.session.take(), &mut self.details.version) => match reading {
-                Ok((session, is_new, Reading { mut server, saves, client_limit })) => {
+                Ok((session, is_new, Reading { mut server, saves, client_limit, memory, lacks_slots })) => {
                     self.unread_for = Duration::ZERO;
                     self.has_returned |= is_new || client_limit != self.client_limit;
-                    (self.session, self.details.saves, self.client_limit) = (Some(session), saves, client_limit);
+                    let Session { version, threads, port, clustered: is_clustered, .. } = session;
+                    let cannot_follow = self.details.cannot_follow;
+                    self.details = ServerDetails { version, saves, memory, threads, port, is_clustered, lacks_slots, cannot_follow, complaint: None };
+                    (self.session, self.client_limit) = (Some(session), client_limit);
                     server.pending_follow = server.pending_follow.or(following.then_some(Duration::ZERO));
                     Report::Answered(server)
                 }

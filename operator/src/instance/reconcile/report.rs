@@ -18,13 +18,14 @@ impl<E: Environment> Reconciler<E> {
         decision: &Decision,
         configured: Option<Configured>,
     ) -> DragonflyStatus {
-        let Decision { state, applied, seen, plan } = decision;
+        let Decision { state, applied, seen, plan, too_small } = decision;
         status::describe(&Facts {
             state,
             seen,
             plan,
             applied: applied.as_ref(),
             configured,
+            too_small: *too_small,
             servers: self.connections.details(),
             failed_save: self.last_save.failure(seen),
             permitted: self.environment.permitted(state, applied.as_ref()),

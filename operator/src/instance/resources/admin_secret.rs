@@ -87,8 +87,8 @@ impl Resources<'_> {
     }
 
     async fn admin_password(&self, blueprint: Blueprint<'_>) -> Result<Option<String>, Failure> {
-        let auth = blueprint.spec.authentication.as_ref().filter(|auth| auth.protect_admin_port);
-        let Some(selector) = auth.and_then(|auth| auth.password_from_secret.as_ref()) else {
+        let Blueprint { name, spec, .. } = blueprint;
+        let Some(selector) = spec.password(name).filter(|_| spec.protects_admin_port()) else {
             return Ok(None);
         };
         let secret = references::secret(self.context, self.key, &selector.name).await?;
@@ -96,7 +96,7 @@ impl Resources<'_> {
             secret.as_ref(),
             &selector.name,
             &selector.key,
-            "spec.authentication.passwordFromSecret",
+            references::password_field(spec),
         )
         .map_err(Failure::Problem)?;
         if password.contains(char::is_whitespace) {

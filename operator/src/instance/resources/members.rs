@@ -11,6 +11,7 @@ use tracing::debug;
 
 use super::apply::classify;
 use super::{Failure, Resources};
+use crate::build::pod::fixed_digest;
 use crate::build::{Kind, digest};
 use crate::instance::state::{KubeState, pods};
 use crate::k8s::request::{APPLY, STATUS};
@@ -74,10 +75,20 @@ impl Resources<'_> {
             let digest = if is_current { current } else { "earlier" };
             self.patch_pod(pod, "annotations", json!({keys::SPEC_DIGEST: digest})).await?;
         }
+        // With this, a pod from before resizing in place can have that too.
+        for (_, pod) in &state.pods {
+            let digest = pod.annotations().get(keys::SPEC_DIGEST);
+            if digest.is_some_and(|own| own == current)
+                && !pod.annotations().contains_key(keys::FIXED_DIGEST)
+            {
+                self.patch_pod(pod, "annotations", json!({keys::FIXED_DIGEST: fixed_digest(spec)}))
+                    .await?;
+            }
+        }
         Ok(())
     }
 
-    async fn patch_pod(&self, pod: &Pod, part: &str, entries: Value) -> Result<(), Failure> {
+    pub async fn patch_pod(&self, pod: &Pod, part: &str, entries: Value) -> Result<(), Failure> {
         self.check_still_wanted().await?;
         let (name, patch) =
             (pod.name_any(), Patch::Merge(json!({"metadata": {"uid": pod.uid(), part: entries}})));

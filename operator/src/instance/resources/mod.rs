@@ -1,11 +1,16 @@
 //! Keeps an instance's objects as its spec asks: creates, adopts, repairs and removes them.
 
 mod admin_secret;
+mod admission;
 mod apply;
 mod copied_services;
+pub mod credentials;
 pub mod endpoint_slices;
 mod image;
 mod members;
+mod resize;
+mod running;
+mod unstartable;
 mod volumes;
 
 use std::collections::BTreeMap;
@@ -33,6 +38,7 @@ use crate::build::{self, Blueprint, Desired, Kind, immutable, platform};
 use crate::k8s::Key;
 use crate::k8s::request::{self, APPLY};
 use crate::k8s::retry::Retry;
+use running::{check_cluster_mode, keeps_threads};
 
 /// The namespace and users' ConfigMaps are not watched, so a change is seen this much later at most.
 const RECHECK: Duration = Duration::from_secs(60);
@@ -66,6 +72,13 @@ pub struct Resources<'a> {
     /// For each object, digests of what was last asked for and of what the API server made of it.
     applied: BTreeMap<(Kind, String), (String, String)>,
     has_admin_secret: bool,
+    /// The name of the connection Secret that was last written.
+    binding: Option<String>,
+    /// Since when each pod is being resized, and each PVC has had no node, by UID.
+    resizing: BTreeMap<String, Instant>,
+    lost_since: BTreeMap<String, Instant>,
+    /// How soon this round wants the next, though nothing that is watched may change.
+    next_round: Duration,
 }
 
 impl<'a> Resources<'a> {
@@ -76,6 +89,13 @@ impl<'a> Resources<'a> {
             owner: Owner { name: &key.name, uid },
             applied: BTreeMap::new(),
             has_admin_secret: false,
+            binding: context
+                .instances
+                .get(key, &key.name)
+                .and_then(|it| Some(it.status.binding.clone()?.name)),
+            resizing: BTreeMap::new(),
+            lost_since: BTreeMap::new(),
+            next_round: RECHECK,
         }
     }
 
@@ -83,17 +103,18 @@ impl<'a> Resources<'a> {
         let mut retry = Retry::new(Duration::from_millis(100), Duration::from_secs(5));
         loop {
             let inputs = self.inputs();
+            self.next_round = RECHECK * self.context.slowdown();
             let turn = self.context.apply_turns.acquire().await;
             let round = Box::pin(self.round()).await;
             drop(turn);
             let pause = match round {
                 Ok(applied) => {
                     let settled = applied.problems.is_empty();
-                    report(applied);
+                    report(Applied { binding: self.binding.clone(), ..applied });
                     if settled {
                         retry.reset();
                     }
-                    if settled { RECHECK * self.context.slowdown() } else { retry.next_delay() }
+                    if settled { self.next_round } else { retry.next_delay().min(self.next_round) }
                 }
                 Err(Failure::Passing(error)) => {
                     match error.is_stale_view() {
@@ -109,6 +130,10 @@ impl<'a> Resources<'a> {
             let due = Instant::now() + pause;
             while self.inputs() == inputs && timeout_at(due, wake.notified()).await.is_ok() {}
         }
+    }
+
+    fn look_again(&mut self, after: Duration) {
+        self.next_round = self.next_round.min(after);
     }
 
     fn publish(&self, event: Event) {
@@ -142,9 +167,16 @@ impl<'a> Resources<'a> {
             caches.flat_map(|cache| cache.versions(key)).chain(context.pvcs.versions(key));
         let pods = context.pods.of(key).into_iter().flat_map(|pod| {
             let marks = format!(
-                "{:?} {}",
+                "{:?} {} {:?}",
                 members::labels(pod.labels()).collect::<Vec<_>>(),
-                pod.owner_references().len()
+                pod.owner_references().len(),
+                [
+                    unstartable::fails_to_start(&pod),
+                    pods::unscheduled(&pod).is_some(),
+                    pods::is_running(&pod),
+                    pods::is_terminating(&pod),
+                    pod.annotations().contains_key(keys::SPEC_DIGEST)
+                ],
             );
             [pod.uid(), pods::node(&pod).map(String::from), Some(marks)]
         });
@@ -159,6 +191,7 @@ impl<'a> Resources<'a> {
         let mut applied = Applied {
             generation: resource.metadata.generation,
             pods_held_back: true,
+            revision: state.revision.clone(),
             ..Applied::default()
         };
         if resource.spec.as_ref().is_ok_and(|spec| spec.paused) || self.context.is_blind(self.key) {
@@ -228,6 +261,7 @@ impl<'a> Resources<'a> {
             restart: state.resource.annotations().get(keys::RESTART).map(String::as_str),
             member_label: member_label.as_deref(),
             budget_closed: state.is_pdb_closed() == Some(true),
+            keeps_threads: false,
         };
         let Applied { problems, lacks, .. } = applied;
         let supporting = build::supporting(blueprint);
@@ -243,14 +277,31 @@ impl<'a> Resources<'a> {
                 failed.push(desired.kind);
             }
         }
-        match references::fetch(self.context, self.key, spec).await? {
-            Err(missing) => problems.extend(missing),
-            Ok(variables) => {
-                let result =
-                    self.apply_stateful_set(state, blueprint, &variables, problems, lacks).await;
-                applied.pods_held_back = !gather(result, problems)?;
+        if gather(self.generate_password(state, blueprint).await, problems)? {
+            match references::fetch(self.context, self.key, spec).await? {
+                Err(missing) => {
+                    if missing.iter().any(|problem| problem.reason == "InvalidPassword") {
+                        gather(self.start_without_password(spec).await, problems)?;
+                    }
+                    problems.extend(missing);
+                }
+                Ok(variables) => {
+                    let result = self
+                        .apply_stateful_set(state, blueprint, &variables, problems, lacks)
+                        .await;
+                    applied.pods_held_back = !gather(result, problems)?;
+                    gather(
+                        self.keep_connection_secret(state, blueprint, &variables).await,
+                        problems,
+                    )?;
+                }
             }
         }
+        if !applied.pods_held_back {
+            gather(self.resize(state, spec).await, problems)?;
+        }
+        gather(self.replace_failing_pods(state).await, problems)?;
+        gather(self.replace_lost_volumes(state, spec).await, problems)?;
         gather(self.note_bucket_owners(state).await, problems)?;
         gather(self.date_adopted_pods(state, spec).await, problems)?;
         if spec.rollout.as_ref().is_some_and(|rollout| rollout.max_unavailable > 1) {
@@ -287,8 +338,15 @@ impl<'a> Resources<'a> {
         let typed = live.as_ref().and_then(|live| StatefulSet::deserialize(live).ok());
         let default_image = &image::default(blueprint, state, typed.as_ref());
         let is_image_given = image::is_given(blueprint);
-        let blueprint =
-            Blueprint { admin_key: admin_key.as_deref(), namespace, default_image, ..blueprint };
+        let keeps_threads = keeps_threads(state, blueprint.spec);
+        let blueprint = Blueprint {
+            admin_key: admin_key.as_deref(),
+            namespace,
+            default_image,
+            keeps_threads,
+            ..blueprint
+        };
+        check_cluster_mode(state, blueprint.spec, variables).map_err(Failure::Problem)?;
         image::check(blueprint, state, typed.as_ref()).map_err(Failure::Problem)?;
         let size = typed.and_then(|set| Some(set.spec?.replicas?.into()));
         // While the StatefulSet is made again, only its pods tell its size.
@@ -302,6 +360,7 @@ impl<'a> Resources<'a> {
         if let Some(problem) = live.as_ref().and_then(|live| immutable::shrinkage(desired, live)) {
             return Err(Failure::Problem(problem));
         }
+        self.check_admitted(state, blueprint.spec, desired, live.as_ref()).await?;
         // The PVCs go first, so that a size which their class refuses can be taken back.
         let enlarged = self.enlarge_pvcs(state, desired).await;
         match live.is_some_and(|live| immutable::obstacle(desired, &live).is_some()) {

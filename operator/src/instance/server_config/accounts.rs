@@ -93,18 +93,33 @@ impl PodSync {
             .await
             .map_err(|error| self.failed(error))?
             .filter(|own| !own.is_empty());
+        // A pod that was made while the Secret was unusable starts with its UID in its place.
+        let is_placeholder = own.as_ref() == Some(&self.pod.uid);
+        if is_placeholder && wanted.password.is_none() {
+            report.stays_shut =
+                Some("its password is not known; see the Configured condition".into());
+        }
         let password = wanted.password.clone().or(own.clone().map(|current| Password {
             current,
             overlap: 0,
             former: None,
         }));
         let file = self.push_file(session, wanted, password.as_ref(), &mut live, report).await?;
-        let default = live.get(DEFAULT).cloned().unwrap_or_default();
+        let mut default = live.get(DEFAULT).cloned().unwrap_or_default();
         let is_in_file = self.changes.file_users.contains(DEFAULT)
             && (file == File::Loaded || !default.needs_no_password());
         let may_need_one = wanted.needs_password
             || file == File::Broken
             || self.changes.file_users.contains(DEFAULT);
+        if is_in_file && default.needs_no_password() {
+            report.asks_no_password = Some(
+                "spec.aclFromSecret gives the user default nopass; remove that line, or give it a password",
+            );
+        }
+        if is_placeholder && !is_in_file {
+            // So that no overlap keeps it as the former password.
+            default.takes_any_password = wanted.password.is_some();
+        }
         match password.filter(|_| !is_in_file) {
             Some(password) if wanted.password.is_some() || default.needs_no_password() => {
                 self.push_password(session, &password, own.as_deref(), &default, report).await?

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dragonfly_api::{DragonflySpec, UserOnPod};
+use dragonfly_api::UserOnPod;
 use kube::ResourceExt;
 
 use super::pod_sync::{Pending, SyncReport};
 use super::wanted::Wanted;
 use crate::build::platform::Cluster;
 use crate::instance::state::reports::{ByUser, UserReport};
+use crate::instance::state::{KubeState, pods};
 use crate::k8s::condition::{Finding, list, no, yes};
 
 const NEWLINE: &str =
@@ -67,17 +68,46 @@ impl PodReports {
     }
 
     /// None for an instance that has no password.
-    pub fn secured(&self, spec: &DragonflySpec, cluster: &Cluster) -> Option<Finding> {
-        let password = self.wanted.password.as_ref()?;
+    pub fn secured(&self, state: &KubeState, cluster: &Cluster) -> Option<Finding> {
+        let (spec, password) = (state.resource.spec.as_ref().ok()?, self.wanted.password.as_ref()?);
+        let running = || state.pods.iter().map(|(_, pod)| pod).filter(|pod| pods::is_running(pod));
+        let unguarded = running().find_map(|pod| {
+            let report = self.reports.get(&pod.name_any())?.as_ref()?;
+            // The operator does not put it on a server that it cannot reach, or while it is paused.
+            let is_untold =
+                self.wanted.paused || report.pending.iter().any(|it| it.what.is_empty());
+            let starts_open = pods::flags(pod).value("requirepass").is_none_or(str::is_empty);
+            let why = (is_untold && starts_open)
+                .then_some("it was started without one, and the operator has not set it");
+            Some(format!(
+                "{} takes clients with no password: {}.",
+                pod.name_any(),
+                report.asks_no_password.or(why)?
+            ))
+        });
+        if let Some(why) = unguarded {
+            return Some(no("NoPasswordAsked", why));
+        }
+        if running()
+            .any(|pod| pods::flags(pod).value("memcached_port").is_some_and(|port| port != "0"))
+        {
+            let why = "spec.memcachedPort: that protocol has no login, so it serves the keys with no password; remove the field.";
+            return Some(no("MemcachedOpen", why));
+        }
+        let is_protected = spec.protects_admin_port()
+            && running().all(|pod| pods::protection(pod).password_key.is_some());
         let admits_scrapers = !cluster.scrapers.is_empty()
             || spec.network_policy.iter().any(|policy| !policy.scrapers.is_empty());
-        let cure = "set spec.authentication.protectAdminPort";
-        Some(match spec.protects_admin_port() {
+        let cure = match spec.protects_admin_port() {
+            true => "let the rollout for protectAdminPort finish",
+            false => "set spec.authentication.protectAdminPort",
+        };
+        Some(match is_protected {
             _ if password.current.ends_with('\n') => no(
                 "PasswordEndsInNewline",
                 format!("spec.authentication.passwordFromSecret: the password {NEWLINE}."),
             ),
-            true => yes("AdminPortProtected", "Both ports of each new pod need the password."),
+            true => yes("AdminPortProtected", "Both ports of each pod need the password."),
             false if !spec.network_policy_enabled => no(
                 "AdminPortOpen",
                 format!(
@@ -127,6 +157,7 @@ impl PodReports {
                 generation: user.resource.metadata.generation,
                 pods: pods.collect(),
                 fault,
+                serial: self.wanted.serial,
                 warning: has_newline
                     .then(|| format!("spec.passwordFromSecret: the password {NEWLINE}.")),
             };

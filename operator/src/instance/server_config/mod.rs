@@ -194,10 +194,9 @@ impl ServerConfig {
         let all = Some(PodReports { wanted, reports: reports.collect() })
             .filter(|all| all.are_complete(state.resource.metadata.generation))?;
         self.context.user_reports.set(&self.key, all.by_user());
-        let (spec, cluster) = (state.resource.spec.as_ref().ok(), &self.context.settings.cluster);
         Some(Configured {
             configured: all.configured(),
-            secured: spec.and_then(|spec| all.secured(spec, cluster)),
+            secured: all.secured(state, &self.context.settings.cluster),
             behind: all.reports.keys().map(|pod| (pod.clone(), all.behind(pod))).collect(),
         })
     }

@@ -71,6 +71,8 @@ pub struct SyncReport {
     pub stays_shut: Option<String>,
     /// When there is more to do, in Unix time.
     pub due: Option<i64>,
+    /// Why its client port takes commands with no password, although the spec has one.
+    pub asks_no_password: Option<&'static str>,
 }
 
 impl SyncReport {
@@ -101,7 +103,7 @@ pub struct KnownState {
 pub struct PodSync {
     context: Arc<Context>,
     key: Key,
-    pod: PodId,
+    pub pod: PodId,
     pub flags: Flags,
     /// The Secrets that the pod mounts.
     secrets: Vec<String>,

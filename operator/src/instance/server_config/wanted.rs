@@ -83,7 +83,7 @@ pub fn selects(user: &DragonflyUser, instance: &Stored) -> bool {
         && selector.is_ok_and(|selector| selector.matches(instance.labels()))
 }
 
-/// Of two that PVC one name, the first keeps it: the one whose user the pods have, or else the
+/// Of two that ask for one name, the first keeps it: the one whose user the pods have, or else the
 /// older. One whose selector cannot be read stays where it is.
 fn selected(context: &Context, key: &Key) -> Vec<Arc<DragonflyUser>> {
     let Some(instance) = context.instances.get(key, &key.name) else { return Vec::new() };
@@ -134,8 +134,9 @@ pub async fn gather(
     wanted.users.clear();
     wanted.users_are_unknown = users_are_unknown(context, key);
     let users = selected(context, key);
-    let names = users.iter().map(|user| &user.spec.password_from_secret.name);
-    let secrets = try_join_all(names.map(|name| references::secret(context, key, name))).await?;
+    let names: Vec<_> = users.iter().map(|user| user.password().name).collect();
+    let secrets =
+        try_join_all(names.iter().map(|name| references::secret(context, key, name))).await?;
     for (resource, secret) in users.into_iter().zip(secrets) {
         let before = last
             .iter()
@@ -170,7 +171,8 @@ impl Wanted {
         spec: &DragonflySpec,
     ) -> Result<(), request::Error> {
         let auth = spec.authentication.clone().unwrap_or_default();
-        let secret = match &auth.password_from_secret {
+        let selector = spec.password(&key.name);
+        let secret = match &selector {
             Some(selector) => references::secret(context, key, &selector.name).await?,
             None => None,
         };
@@ -178,7 +180,7 @@ impl Wanted {
             selector.optional != Some(true)
                 || secret.as_ref().is_some_and(|secret| secret.has(&selector.key))
         };
-        let selector = auth.password_from_secret.as_ref().filter(is_required);
+        let selector = selector.as_ref().filter(is_required);
         self.needs_password = selector.is_some();
         let Some(selector) = selector else {
             self.password = None;
@@ -188,8 +190,11 @@ impl Wanted {
             secret.as_ref(),
             &selector.name,
             &selector.key,
-            "spec.authentication.passwordFromSecret",
+            references::password_field(spec),
         ) {
+            Err(_) if auth.generate_password && secret.is_none() => {
+                // It is about to be made, or else `SpecApplied` says why not.
+            }
             Err(problem) => self.problems.push(problem),
             Ok(current) => {
                 let overlap = auth
@@ -288,12 +293,16 @@ impl Wanted {
         secret: Option<references::Contents>,
         last: Option<UserLogin>,
     ) -> User {
-        let (name, reference) = (resource.username(), &resource.spec.password_from_secret);
+        let (name, reference) = (resource.username(), resource.password());
         let password = references::password(
             secret.as_ref(),
             &reference.name,
             &reference.key,
-            "spec.passwordFromSecret",
+            if resource.spec.generate_password {
+                "spec.generatePassword"
+            } else {
+                "spec.passwordFromSecret"
+            },
         );
         let holder = |name: &str| {
             let rival = self.users.iter().find(|user| user.name() == name);

@@ -7,13 +7,14 @@ pub mod pods;
 pub mod reachability;
 pub mod references;
 pub mod reports;
-mod revision;
+pub mod revision;
+pub mod sizing;
 pub mod snapshot_location;
 mod stored;
 
 use std::sync::Arc;
 
-use dragonfly_api::{given, keys};
+use dragonfly_api::keys;
 use dragonfly_planner::{Place, Revision};
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Service};
@@ -125,7 +126,7 @@ impl KubeState {
     }
 
     pub fn cron(&self) -> Option<&str> {
-        given(&self.resource.spec.as_ref().ok()?.snapshot.as_ref()?.cron)
+        self.resource.spec.as_ref().ok()?.snapshot.as_ref()?.schedule()
     }
 
     /// The StatefulSet's size.

@@ -21,7 +21,7 @@ const MOST_PODS: u32 = 10_000;
 impl KubeState {
     pub fn member(&self, pod: &Pod, ordinal: u32, mut report: Report, now: Timestamp) -> Member {
         let (flags, made_from) = (flags(pod), revision::of(pod));
-        let outdated = self.revision.as_ref().is_some_and(|wanted| wanted.outdates(&made_from));
+        let outdated = self.is_outdated(pod);
         let is_configured = |name| {
             let spec = self.resource.spec.as_ref();
             flags.value(name).is_some() || spec.map_or(true, |spec| spec.config.contains_key(name))
@@ -45,6 +45,8 @@ impl KubeState {
             needs_partner: outdated
                 && self.next_revision.as_ref().is_some_and(|next| made_from.needs_partner(next)),
             hides_failed_load: false,
+            cannot_load: report == Report::Down
+                && pods::load_failure(pod) == Some(pods::LoadFailure::Damaged),
             restoring: is_restoring(pod),
             zone: None,
             was_reached: false,
@@ -86,7 +88,9 @@ impl KubeState {
             name: self.resource.name_any(),
             wanted: count(wanted).unwrap_or(1),
             size: count(running).unwrap_or(0),
-            applied: applied.is_some() && spec_holds && self.is_template_current(),
+            applied: applied.is_some_and(|applied| applied.vouches_for(self))
+                && spec_holds
+                && self.is_template_current(),
             claims: self
                 .pvcs_for(SNAPSHOT_VOLUME)
                 .filter(|(ordinal, _)| has_pvcs && *ordinal < MOST_PODS)

@@ -4,11 +4,13 @@ use std::net::IpAddr;
 
 use dragonfly_api::{PodId, keys};
 use dragonfly_server::{Door, Protection};
-use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::{
+    Container, ContainerStateTerminated, ContainerStatus, Pod, PodCondition,
+};
 use kube::ResourceExt;
 
 use crate::build::admin_port::{NEEDS_VARIABLE, PASSWORD_VARIABLE};
-use crate::build::arguments::{DEFAULT_MAX_CLIENTS, Flags, Variables};
+use crate::build::arguments::{DEFAULT_MAX_CLIENTS, Flags, resource_variables};
 use crate::build::hooks::KEEPER;
 use crate::build::pod::CONTAINER;
 
@@ -31,7 +33,7 @@ pub fn drop_unread(pod: &mut Pod) {
     spec.containers.retain(|container| container.name == CONTAINER);
     for server in &mut spec.containers {
         (server.liveness_probe, server.readiness_probe, server.startup_probe) = (None, None, None);
-        (server.ports, server.resources) = (None, None);
+        server.ports = None;
         let Some(hooks) = &mut server.lifecycle else { continue };
         hooks.pre_stop = None;
         let command =
@@ -41,7 +43,7 @@ pub fn drop_unread(pod: &mut Pod) {
     spec.volumes.iter_mut().for_each(|volumes| volumes.retain(|volume| volume.projected.is_none()));
     for status in pod.status.iter_mut().flat_map(|status| &mut status.container_statuses).flatten()
     {
-        (status.volume_mounts, status.resources, status.allocated_resources) = (None, None, None);
+        (status.volume_mounts, status.allocated_resources) = (None, None);
     }
 }
 
@@ -96,7 +98,7 @@ pub fn protection(pod: &Pod) -> Protection {
     }
 }
 
-fn server_status(pod: &Pod) -> Option<&ContainerStatus> {
+pub fn server_status(pod: &Pod) -> Option<&ContainerStatus> {
     pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|status| status.name == CONTAINER)
 }
 
@@ -141,7 +143,9 @@ pub fn flags(pod: &Pod) -> Flags {
             pod.namespace().filter(|_| field.field_path == "metadata.namespace")?,
         ))
     });
-    Flags::new(&words, env, &namespace.collect::<Variables>())
+    let mut known = resource_variables(env, server.and_then(|server| server.resources.as_ref()));
+    known.extend(namespace);
+    Flags::new(&words, env, &known)
 }
 
 /// None for a pod whose server container is not this operator's.
@@ -158,15 +162,57 @@ pub fn dates_snapshot(pod: &Pod) -> bool {
     hook.is_some_and(|command| command.iter().any(|word| word == KEEPER))
 }
 
+/// How the server's last process ended.
+pub fn last_end(pod: &Pod) -> Option<&ContainerStateTerminated> {
+    let server = server_status(pod)?;
+    [&server.state, &server.last_state].into_iter().find_map(|it| it.as_ref()?.terminated.as_ref())
+}
+
 /// The end of the log of the server's last process, if that gave up. It is not for the status.
 pub fn last_words(pod: &Pod) -> Option<&str> {
-    let server = server_status(pod)?;
-    [&server.state, &server.last_state]
-        .into_iter()
-        .find_map(|state| state.as_ref()?.terminated.as_ref())
-        .filter(|end| end.exit_code == 1)?
-        .message
-        .as_deref()
+    last_end(pod).filter(|end| end.exit_code == 1)?.message.as_deref()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LoadFailure {
+    Unreadable,
+    TooLarge,
+    Damaged,
+}
+
+/// Why the server's last process could not load its snapshot.
+pub fn load_failure(pod: &Pod) -> Option<LoadFailure> {
+    let log = last_words(pod)?;
+    // A damaged summary ends the process with no word after the one that it is loading.
+    let is_damaged = log.contains("Rdb load failed")
+        || log.contains("Failed to load snapshot")
+        || log.lines().last().is_some_and(|line| line.contains("] Loading "));
+    match () {
+        () if log.contains("its used memory is") => Some(LoadFailure::TooLarge),
+        () if log.contains("Failed to load snapshot with error") => Some(LoadFailure::Unreadable),
+        () => is_damaged.then_some(LoadFailure::Damaged),
+    }
+}
+
+/// The scheduler's verdict, while it finds no node.
+pub fn unscheduled(pod: &Pod) -> Option<&PodCondition> {
+    let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
+    conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status == "False")
+}
+
+/// Whether the scheduler says that some node would do, but for where the pod's volume is.
+pub fn is_kept_by_volume(pod: &Pod) -> bool {
+    unscheduled(pod).and_then(|verdict| verdict.message.as_deref()).is_some_and(|message| {
+        ["volume node affinity conflict", "PersistentVolume's node affinity"]
+            .iter()
+            .any(|words| message.contains(words))
+    })
+}
+
+/// The PVCs that the StatefulSet made for this pod alone.
+pub fn own_pvcs(pod: &Pod) -> impl Iterator<Item = &str> {
+    let name = pod.name_any();
+    pvcs(pod).filter(move |(volume, pvc)| *pvc == format!("{volume}-{name}")).map(|(_, pvc)| pvc)
 }
 
 pub fn door(pod: &Pod) -> Door {
@@ -221,20 +267,15 @@ pub fn trouble(pod: &Pod) -> Option<String> {
     if let Some(threads) = threads {
         let needed = threads.saturating_mul(256);
         return Some(format!(
-            "its {threads} threads need a maxmemory of {needed} MiB, which is by default 80% of the memory limit; raise that, or set a CPU limit or --proactor_threads in spec.args"
+            "its {threads} threads need a maxmemory of {needed} MiB; raise that, or lower --proactor_threads in spec.args"
         ));
     }
     let status = pod.status.as_ref()?;
-    let unscheduled = status
-        .conditions
-        .iter()
-        .flatten()
-        .find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
     let mut containers =
         status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
     let waiting =
         containers.find_map(|container| container.state.as_ref()?.waiting.as_ref()?.reason.clone());
-    unscheduled.and_then(|condition| condition.reason.clone()).or(waiting)
+    unscheduled(pod).and_then(|condition| condition.reason.clone()).or(waiting)
 }
 
 #[cfg(test)]

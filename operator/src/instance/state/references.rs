@@ -6,7 +6,7 @@ use dragonfly_api::{DragonflySpec, Problem};
 use k8s_openapi::api::core::v1;
 
 use super::Context;
-use crate::build::arguments::Variables;
+use crate::build::arguments::{FROM_ENV_FROM, Variables};
 use crate::build::references::{self, Store};
 use crate::k8s::request::{self, APPLY, Lane};
 use crate::k8s::{Key, is_name};
@@ -30,6 +30,18 @@ impl Contents {
         Some(String::from_utf8_lossy(self.data.get(key)?).into_owned())
     }
 
+    /// None unless it can be a variable's value: a container with any other does not start.
+    fn variable(&self, key: &str) -> Option<&str> {
+        str::from_utf8(self.data.get(key)?).ok().filter(|text| !text.contains('\0'))
+    }
+
+    fn unusable(&self, key: &str, field: &str) -> Option<Problem> {
+        let cure = format!(
+            "the key {key:?} is not text, so no pod can start with it as a variable; correct it"
+        );
+        self.variable(key).is_none().then(|| Problem::invalid(field, cure))
+    }
+
     pub fn texts(&self) -> impl Iterator<Item = (String, String)> {
         self.data.keys().filter_map(|key| Some((key.clone(), self.text(key)?)))
     }
@@ -43,7 +55,39 @@ pub async fn fetch(
 ) -> Result<Result<Variables, Vec<Problem>>, request::Error> {
     let mut stores = BTreeMap::new();
     let (mut variables, mut problems) = (Variables::new(), Vec::new());
-    for reference in references::of(spec) {
+    let generated = spec
+        .password(&key.name)
+        .filter(|_| spec.authentication.as_ref().is_some_and(|auth| auth.generate_password));
+    let generated = generated.map(|selector| references::Reference {
+        field: password_field(spec).into(),
+        store: Store::Secret,
+        name: selector.name,
+        key: selector.key,
+        optional: false,
+        is_password: true,
+        variable: None,
+    });
+    for whole in references::wholes(spec) {
+        let references::Whole { field, store, name, optional, prefix } = whole;
+        let Some(contents) = read(context, key, store, &name, &APPLY).await? else {
+            problems.extend((!optional).then(|| missing(store, &name, "", &field, false)));
+            continue;
+        };
+        let Some(prefix) = prefix else { continue };
+        // What cannot be read may be any flag, as what a flag file has may.
+        variables.extend(
+            contents.is_forbidden.then(|| (format!("{FROM_ENV_FROM}DFLY_flagfile"), String::new())),
+        );
+        for (entry, value) in contents.texts() {
+            problems.extend(contents.unusable(&entry, &field));
+            if format!("{prefix}{entry}") == "DFLY_dir" {
+                let cure = "the operator must see where the snapshots are; give DFLY_dir as spec.snapshot.dir";
+                problems.push(Problem::invalid(&field, cure));
+            }
+            variables.insert(format!("{FROM_ENV_FROM}{prefix}{entry}"), value);
+        }
+    }
+    for reference in references::of(spec).into_iter().chain(generated) {
         let references::Reference { store, name, key: entry, field, .. } = &reference;
         let id = (*store, name.clone());
         if !stores.contains_key(&id) {
@@ -54,7 +98,11 @@ pub async fn fetch(
             Some(_) if reference.is_password => {
                 problems.extend(password(contents, name, entry, field).err())
             }
-            Some(value) => variables.extend(reference.variable.map(|name| (name, value))),
+            Some(value) => {
+                let passed = contents.filter(|_| reference.variable.is_some());
+                problems.extend(passed.and_then(|contents| contents.unusable(entry, field)));
+                variables.extend(reference.variable.map(|name| (name, value)));
+            }
             None if reference.optional || contents.is_some_and(|all| all.is_forbidden) => {}
             None => problems.push(missing(*store, name, entry, field, contents.is_some())),
         }
@@ -66,6 +114,13 @@ pub async fn fetch(
     problems.extend(tls.and_then(identity).and_then(Result::err));
     problems.dedup();
     Ok(if problems.is_empty() { Ok(variables) } else { Err(problems) })
+}
+
+pub fn password_field(spec: &DragonflySpec) -> &'static str {
+    match spec.authentication.as_ref().is_some_and(|auth| auth.generate_password) {
+        true => "spec.authentication.generatePassword",
+        false => "spec.authentication.passwordFromSecret",
+    }
 }
 
 /// None if a key is missing.
@@ -91,12 +146,10 @@ pub fn password(
             format!("the operator may not get the Secret {name:?}; give it that RBAC permission");
         return Err(Problem { reason: "SecretForbidden", field: field.into(), cure });
     }
-    let bytes = secret
-        .and_then(|secret| secret.data.get(key))
+    let secret = secret
+        .filter(|secret| secret.has(key))
         .ok_or_else(|| missing(Store::Secret, name, key, field, secret.is_some()))?;
-    let text = String::from_utf8(bytes.clone())
-        .ok()
-        .filter(|text| !text.is_empty() && !text.contains('\0'));
+    let text = secret.variable(key).filter(|text| !text.is_empty()).map(String::from);
     text.ok_or_else(|| Problem {
         reason: "InvalidPassword",
         field: field.into(),

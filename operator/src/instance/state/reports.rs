@@ -5,12 +5,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use dragonfly_api::{Problem, UserOnPod};
-use dragonfly_server::{Saves, Version};
+use dragonfly_planner::Revision;
+use dragonfly_server::{Memory, Saves, Version};
 use futures::channel::mpsc::UnboundedSender;
 use kube::runtime::scheduler::ScheduleRequest;
 use tokio::time::Instant;
 
-use super::Stored;
+use super::{KubeState, Stored};
 use crate::k8s::Key;
 use crate::k8s::condition::Finding;
 
@@ -25,9 +26,18 @@ pub struct Applied {
     pub zones: BTreeMap<String, String>,
     /// What the operator may not read, and what follows from that.
     pub lacks: Vec<&'static str>,
+    /// What the pods were to be made from, when it was checked that the cluster admits such a pod.
+    pub revision: Option<Revision>,
+    /// The connection Secret, if it is as the spec asks.
+    pub binding: Option<String>,
 }
 
 impl Applied {
+    /// A request for a restart changes no generation, but needs that check too.
+    pub fn vouches_for(&self, state: &KubeState) -> bool {
+        self.revision.is_none() || self.revision == state.revision
+    }
+
     pub fn is_for(&self, resource: &Stored) -> bool {
         self.generation == resource.metadata.generation
     }
@@ -47,6 +57,12 @@ pub struct Configured {
 pub struct ServerDetails {
     pub version: Option<Version>,
     pub saves: Saves,
+    pub memory: Option<Memory>,
+    pub threads: Option<i32>,
+    /// Where it listens for clients.
+    pub port: Option<u16>,
+    pub is_clustered: bool,
+    pub lacks_slots: bool,
     /// Its last `REPLICAOF` failed.
     pub cannot_follow: bool,
     /// Why a server that replies gave no report.
@@ -61,6 +77,8 @@ pub struct UserReport {
     /// A reason and a message, if the input is at fault.
     pub fault: Option<(&'static str, String)>,
     pub warning: Option<String>,
+    /// Changes with the instance and with its Secrets, which a connection Secret must follow.
+    pub serial: u64,
 }
 
 /// By the user's UID.

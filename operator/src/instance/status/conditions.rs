@@ -1,15 +1,16 @@
 //! Each condition's reason and message. No message holds a number that moves by itself.
 
-use dragonfly_api::{condition, keys};
+use dragonfly_api::{condition, given, keys};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::Facts;
-use crate::build::{self, pod::SNAPSHOT_VOLUME};
+use super::sizing::mebibytes;
+use crate::build::{self, pod::SNAPSHOT_VOLUME, usable};
 use crate::instance::state::pods;
 use crate::k8s::condition::{Finding, finding, list, no, yes};
 use dragonfly_planner::{Member, Report, SyncState, Verdict, Wait};
-use dragonfly_server::{ENDS_ON_FAILED_LOAD, OLDEST_VERSION, SHOWS_OFFSET};
+use dragonfly_server::{CLIENT_PORT, ENDS_ON_FAILED_LOAD, OLDEST_VERSION, SHOWS_OFFSET};
 
 pub const ROLLING_OUT: &str = "RollingOut";
 const OPEN_THE_PORT: &str = "Let the operator reach port 9999 of the pods: look at the NetworkPolicies of both namespaces, and at any service mesh.";
@@ -23,7 +24,24 @@ fn how_to_elect(facts: &Facts) -> String {
     )
 }
 
+/// Why clients get nothing from the master, though the Service leads to it.
+fn unusable(facts: &Facts) -> Option<String> {
+    let Verdict::Master { pod, .. } = &facts.plan.verdict else { return None };
+    let (spec, server) = (facts.state.resource.spec.as_ref().ok()?, facts.servers.get(&pod.uid)?);
+    let cure = match server.port {
+        _ if server.lacks_slots => {
+            "with --cluster_mode=yes it refuses every key until it is given slots; remove that flag, or use --cluster_mode=emulated"
+        }
+        Some(port) if port != CLIENT_PORT && !usable::has_proxy(spec) => usable::WRONG_PORT,
+        _ => usable::obstacle(spec, &pods::flags(facts.state.pod(&pod.uid)?))?,
+    };
+    Some(format!("Clients cannot use {}: {cure}.", pod.name))
+}
+
 pub fn available(facts: &Facts) -> Finding {
+    if let Some(why) = unusable(facts) {
+        return no("ServiceUnusable", why);
+    }
     let problem = facts.applied.and_then(|applied| applied.problems.first());
     match (&facts.plan.verdict, problem) {
         (Verdict::Master { pod, routed: true, .. }, _) => match facts.seen.member(pod) {
@@ -184,7 +202,8 @@ fn shortfall(facts: &Facts, member: &Member, state: SyncState) -> Option<String>
         SyncState::Detached => "does not follow the master yet".into(),
         SyncState::Loading => "is loading its snapshot".into(),
         SyncState::Down => {
-            because("is not running", facts.state.pod(uid).and_then(pods::trouble))
+            let pod = facts.state.pod(uid);
+            because("is not running", pod.and_then(|pod| lost_volume(facts, pod).or(pods::trouble(pod))))
         }
         SyncState::Unreachable if is_blocked(facts, member) => {
             "runs, but its port 9999 is blocked for the operator".into()
@@ -193,6 +212,19 @@ fn shortfall(facts: &Facts, member: &Member, state: SyncState) -> Option<String>
             "does not answer on port 9999",
             facts.servers.get(uid).and_then(|server| server.complaint.clone()),
         ),
+    })
+}
+
+/// Advice that deletes data is given only while a master has it.
+fn lost_volume(facts: &Facts, pod: &Pod) -> Option<String> {
+    let pvcs = list(pods::own_pvcs(pod).map(|pvc| format!("pvc/{pvc}")), " ");
+    let stuck = format!("Unschedulable: no node that it may run on has the volume of {pvcs}");
+    let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+    let is_spare = matches!(facts.plan.verdict, Verdict::Master { .. })
+        && !facts.seen.latest_record().passed_over.contains(&name);
+    (pods::is_kept_by_volume(pod) && !pvcs.is_empty()).then(|| match is_spare {
+        true => format!("{stuck}. If that node is gone for good, set spec.failover.lostVolumeTimeout, or run: kubectl -n {namespace} delete {pvcs} pod/{name}"),
+        false => format!("{stuck}, which may have the best data. Bring its node back"),
     })
 }
 
@@ -275,6 +307,15 @@ pub fn spec_applied(facts: &Facts) -> Finding {
             ),
         );
     }
+    if let Some(most) = facts.too_small.filter(|_| applied.problems.is_empty()) {
+        return no(
+            "DataDoesNotFit",
+            format!(
+                "spec.resources.limits.memory: the change is held, since a new pod could load only {} and the master holds more. Raise the limit or maxmemory, or delete keys, and it goes on.",
+                mebibytes(most)
+            ),
+        );
+    }
     match applied.problems.first() {
         Some(first) => no(first.reason, list(&applied.problems, ". ")),
         None => yes(
@@ -306,6 +347,16 @@ fn caveats(facts: &Facts) -> Option<String> {
             " Existing PVCs keep the storage class {class}; if a restore mapped it, name it in spec.snapshot.persistentVolumeClaimSpec too."
         );
     }
+    let admits_outside =
+        spec.network_policy.iter().flat_map(|it| &it.clients).any(|it| it.ip_block.is_some());
+    let is_shut_out = spec.service_spec.iter().chain(&spec.read_service).any(|service| {
+        let keeps_address = given(&service.external_traffic_policy) == Some("Local");
+        given(&service.type_).is_some_and(|type_| type_ != "ClusterIP")
+            && (service.load_balancer_source_ranges.is_empty() || !keeps_address)
+    });
+    if spec.network_policy_enabled && is_shut_out && !admits_outside {
+        caveats += " The NetworkPolicy may keep out clients from outside the cluster; add an ipBlock to spec.networkPolicy.clients.";
+    }
     Some(caveats)
 }
 
@@ -321,7 +372,9 @@ pub fn up_to_date(facts: &Facts) -> Finding {
     if facts.state.revision.is_none() {
         return finding(None, "InvalidSpec", "The spec cannot be read.");
     }
-    let Some(outdated) = pods_where(facts, |member, _| member.outdated) else {
+    let Some(outdated) =
+        pods_where(facts, |member, _| member.outdated || facts.is_resizing(member))
+    else {
         let is_older = |version| version < build::hooks::SCRIPTS_VERSION;
         let older = pods_where(facts, |_, pod| pods::scripts_version(pod).is_some_and(is_older));
         let note = older.map(|pods| {
@@ -339,8 +392,15 @@ pub fn up_to_date(facts: &Facts) -> Finding {
     match facts.applied.filter(|applied| applied.is_for(&facts.state.resource)) {
         _ if seen.paused => waits("RolloutPaused", "Unset spec.paused to go on"),
         _ if seen.rollout.paused => waits("RolloutPaused", "Unset spec.rollout.paused to go on"),
-        Some(applied) if applied.pods_held_back || facts.failed_save.is_some() => {
+        Some(applied)
+            if applied.pods_held_back
+                || facts.failed_save.is_some()
+                || facts.too_small.is_some() =>
+        {
             waits("RolloutBlocked", "The spec is not applied: see the SpecApplied condition")
+        }
+        _ if seen.members.iter().all(|member| !member.outdated) => {
+            waits("Resizing", "They are resized in place, the master last")
         }
         _ if !unfinished.is_empty() => waits(ROLLING_OUT, &format!("Waiting, since {unfinished}")),
         _ => waits(ROLLING_OUT, "Replicas go first, and the master after a handover"),
@@ -397,6 +457,14 @@ pub fn protected(facts: &Facts) -> Finding {
         return no(
             "CustomReadinessProbe",
             "spec.customReadinessProbeConfigMap: a pod may be Ready before it is synced, so a drain can take the only complete copy; set spec.enableReplicationReadinessGate.",
+        );
+    }
+    let has_read_service =
+        facts.state.resource.spec.as_ref().is_ok_and(|spec| spec.read_service.is_some());
+    if has_read_service && facts.servers.values().any(|server| server.is_clustered) {
+        return no(
+            "ReadServiceInClusterMode",
+            "spec.readService: with --cluster_mode=emulated, a replica sends cluster clients to the master's admin port 9999. Let those start from the master's Service, which names the replicas too, and remove this field.",
         );
     }
     yes("Protected", "The pods have all that the guarantees need.")

@@ -23,6 +23,15 @@ pub fn replacement(pod: &PodId) -> Event {
     normal("PodReplaced", format!("Deleted {}: it is outdated.", pod.name))
 }
 
+pub fn lost_volume(pod: &str, pvc: &str) -> Event {
+    let why = "its node no longer exists, and spec.failover.lostVolumeTimeout has passed";
+    warning("VolumeReplaced", format!("Deleted the PVC {pvc} of {pod}: {why}."))
+}
+
+pub fn not_resized(pod: &str, why: &str) -> Event {
+    normal("NotResized", format!("{pod} cannot be resized in place, and will be replaced: {why}."))
+}
+
 pub fn resize(size: u32, wanted: u32) -> Event {
     let why =
         if size > wanted { "for now, so that no data is left behind" } else { "as the spec asks" };
@@ -125,7 +134,14 @@ pub fn eviction(pod: &PodId, why: Eviction) -> Event {
 
 /// For the conditions that have changed.
 pub fn transitions(before: &DragonflyStatus, after: &DragonflyStatus) -> Vec<Event> {
-    let mut told = Vec::<Event>::new();
+    let kill = after.last_oom_kill.as_ref().filter(|_| after.last_oom_kill != before.last_oom_kill);
+    let mut told = Vec::from_iter(kill.map(|kill| {
+        let cure = "Raise spec.resources.limits.memory, or lower maxmemory";
+        warning(
+            "OOMKilled",
+            format!("The server of {} exceeded its memory limit. {cure}.", kill.pod),
+        )
+    }));
     for now in &after.conditions {
         let was = before.condition(&now.type_);
         let is_new = was.is_none_or(|was| was.reason != now.reason);
@@ -143,6 +159,7 @@ pub fn transitions(before: &DragonflyStatus, after: &DragonflyStatus) -> Vec<Eve
                 | condition::SNAPSHOTS
                 | condition::CONFIGURED
                 | condition::SECURED
+                | condition::SIZED
                 | condition::PERMITTED,
                 "False",
             ) if is_new => warning,

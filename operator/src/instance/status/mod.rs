@@ -4,11 +4,12 @@ mod conditions;
 pub mod events;
 pub mod master_changes;
 pub mod permissions;
+mod sizing;
 mod snapshots;
 
 use std::collections::BTreeMap;
 
-use dragonfly_api::{DragonflyStatus, PodState, condition, phase};
+use dragonfly_api::{Binding, DragonflyStatus, PodState, condition, phase};
 use dragonfly_planner::{Label, Member, Observed, Plan, SyncState, Verdict};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
@@ -29,11 +30,17 @@ pub struct Facts<'a> {
     pub configured: Option<Configured>,
     /// The master whose failed save holds a change back, and why it failed.
     pub failed_save: Option<(&'a str, &'a str)>,
+    /// The `maxmemory` of a new pod, while the rollout is held because the data is more.
+    pub too_small: Option<u64>,
     pub permitted: Option<Finding>,
     pub now: Timestamp,
 }
 
 impl Facts<'_> {
+    fn is_resizing(&self, member: &Member) -> bool {
+        self.state.pod(&member.id.uid).is_some_and(|pod| self.state.can_resize(pod))
+    }
+
     pub fn members(&self) -> impl Iterator<Item = (&Member, SyncState)> {
         self.seen.members.iter().zip(self.plan.states.iter().copied())
     }
@@ -78,7 +85,10 @@ pub fn describe(facts: &Facts) -> DragonflyStatus {
             Some(server) if !server.is_master() => Some(Label::Replica),
             _ => None,
         };
+        let details = member.server().and(facts.servers.get(&member.id.uid));
         PodState {
+            maxmemory: details.and_then(|server| server.memory?.max.try_into().ok()),
+            threads: details.and_then(|server| server.threads),
             name: member.id.name.clone(),
             role: role.map(|role| role.as_str().into()),
             sync: format!("{state:?}"),
@@ -99,12 +109,20 @@ pub fn describe(facts: &Facts) -> DragonflyStatus {
         observed_generation: generation,
         master: master.map(|pod| pod.name.clone()),
         replicas: count(|_, _| true),
-        updated_replicas: count(|member, _| !member.outdated),
+        updated_replicas: facts
+            .seen
+            .members
+            .iter()
+            .filter(|pod| !pod.outdated && !facts.is_resizing(pod))
+            .count()
+            .try_into()
+            .ok(),
         ready_replicas: count(|member, state| member.ready && state == SyncState::Synced),
         selector: Some(selector.collect::<Vec<_>>().join(",")),
         pods: facts.members().map(pod_state).collect(),
         conditions: findings
             .into_iter()
+            .chain(sizing::condition(facts).map(|finding| (condition::SIZED, finding)))
             .chain(snapshots::condition(facts).map(|finding| (condition::SNAPSHOTS, finding)))
             .chain(facts.permitted.clone().map(|finding| (condition::PERMITTED, finding)))
             .map(|(type_, finding)| {
@@ -114,6 +132,11 @@ pub fn describe(facts: &Facts) -> DragonflyStatus {
             .collect(),
         master_changes: before.master_changes.clone(),
         last_snapshot: snapshots::last(facts),
+        last_oom_kill: sizing::last_oom_kill(facts),
+        binding: match facts.applied {
+            Some(applied) => applied.binding.clone().map(|name| Binding { name }),
+            None => before.binding.clone(),
+        },
         snapshot_request: before.snapshot_request.clone(),
         record: before.record.clone(),
     }

@@ -7,8 +7,14 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::Facts;
-use crate::instance::state::{pods, snapshot_location};
+use crate::instance::state::pods::{self, LoadFailure};
+use crate::instance::state::snapshot_location;
 use crate::k8s::condition::{Finding, no, yes};
+
+/// A save is overdue after this many seconds, and one more for each [`SLOWEST_SAVE`] of data.
+const SAVE_PATIENCE: u64 = 30;
+/// In bytes a second.
+const SLOWEST_SAVE: u64 = 5 << 20;
 
 pub fn last(facts: &Facts) -> Option<LastSnapshot> {
     let reported = facts.seen.members.iter().filter_map(|member| {
@@ -33,19 +39,18 @@ pub fn condition(facts: &Facts) -> Option<Finding> {
     let namespace = resource.namespace().unwrap_or_default();
     let unloadable = pods.iter().find_map(|(member, pod)| {
         let is_running = matches!(&member.report, Report::Answered(server) if !server.loading);
-        let log = pods::last_words(pod).filter(|_| !is_running)?;
-        // A damaged summary ends the process with no word after the one that it is loading.
-        let is_damaged = log.contains("Rdb load failed")
-            || log.contains("Failed to load snapshot")
-            || log.lines().last().is_some_and(|line| line.contains("] Loading "));
+        let failure = pods::load_failure(pod).filter(|_| !is_running)?;
         let name = &member.id.name;
         let older = "move its newest *-summary.dfs file away, and the one before it is loaded";
         Some(match snapshot_location::place(pod) {
-            _ if log.contains("Failed to load snapshot with error") => no(
+            _ if failure == LoadFailure::Unreadable => no(
                 "StorageUnreadable",
                 format!("{name} cannot read the snapshot location, so it does not start. Check spec.snapshot.dir and the credentials; kubectl logs has the cause."),
             ),
-            _ if !is_damaged => return None,
+            _ if failure == LoadFailure::TooLarge => no(
+                "SnapshotTooLarge",
+                format!("The snapshot of {name} is whole, but larger than its maxmemory. Raise spec.resources.limits.memory, and maxmemory if it is set."),
+            ),
             Some(Place::OwnClaim) => no(
                 "SnapshotDamaged",
                 format!("{name} cannot load its snapshot. If another pod has the data, give it an empty volume: kubectl -n {namespace} delete pvc/df-{name} pod/{name}. If not, {older}."),
@@ -85,9 +90,19 @@ pub fn condition(facts: &Facts) -> Option<Finding> {
             Some(no("SaveFailed", format!("The last save on {} failed: {error}", member.id.name)))
         })
     };
+    let overdue = || {
+        pods.iter().find_map(|(member, _)| {
+            let server = member.server().and(facts.servers.get(&member.id.uid))?;
+            let allowed = SAVE_PATIENCE + server.memory.map_or(0, |memory| memory.used / SLOWEST_SAVE);
+            (server.saves.running_for? > allowed).then(|| no(
+                "SaveOverdue",
+                format!("A save on {} does not end, and no other can begin. Check that the bucket or volume of spec.snapshot.dir answers.", member.id.name),
+            ))
+        })
+    };
     let keeps_snapshots =
         !pods.is_empty() || resource.spec.as_ref().is_ok_and(|spec| spec.snapshot.is_some());
     let fine =
         keeps_snapshots.then(|| yes("NoFailure", "No pod has failed to load or save a snapshot."));
-    unloadable.or_else(damaged).or_else(foreign).or_else(failed).or(fine)
+    unloadable.or_else(damaged).or_else(foreign).or_else(overdue).or_else(failed).or(fine)
 }

@@ -236,6 +236,7 @@ impl World {
                 storage: if object.template.has_claim { Storage::Own } else { Storage::None },
                 outdated: object.template != view.spec.template,
                 hides_failed_load: false,
+                cannot_load: false,
                 needs_partner: view.spec.template.has_claim && !object.template.has_claim,
                 restoring: false,
                 zone: Some(zone(ordinal as usize).to_string()),

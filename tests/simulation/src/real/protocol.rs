@@ -115,6 +115,7 @@ impl Connection {
                 self.hear_heartbeat(world);
                 OK.into()
             }
+            ["CLIENT", "UNPAUSE"] => OK.into(),
             ["CLIENT", "LIST"] => bulk(&self.clients(world, &process)),
             ["INFO", section] => {
                 if section == "persistence" {
@@ -239,6 +240,7 @@ fn info(section: &str, server: &Server) -> String {
     let Server { replid, keys, .. } = server;
     match (section, &server.role) {
         ("server", _) => "dragonfly_version:df-v1.40.1".into(),
+        ("memory", _) => String::new(),
         ("persistence", _) => format!("loading:{}", u8::from(server.loading)),
         ("keyspace", _) => {
             format!("db0:keys={keys},expires={}", keys.saturating_sub(server.lasting_keys))

@@ -110,6 +110,17 @@ impl Namespace {
         self.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})).await
     }
 
+    pub async fn secret_text(&self, name: &str, key: &str) -> Result<String> {
+        let encoded = self.get("Secret", name).await?["data"][key].take();
+        Ok(String::from_utf8(serde_json::from_value::<k8s_openapi::ByteString>(encoded)?.0)?)
+    }
+
+    /// Waits until the API server counts against it.
+    pub async fn quota(&self, hard: Value) -> Result<()> {
+        self.apply(json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "quota"}, "spec": {"hard": hard}})).await?;
+        self.await_value("ResourceQuota", "quota", "/status/hard", hard).await
+    }
+
     /// Says whether it was created, rather than there already.
     pub async fn create_now(&self, object: &Value) -> Result<bool> {
         let api = self.api(&text(&object["kind"])).0;

@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use dragonfly_api::DragonflyStatus;
-use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
 use crate::cluster::{Namespace, items, text};
@@ -36,6 +35,11 @@ pub fn password() -> Value {
 
 pub fn claim() -> Value {
     json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}})
+}
+
+/// `spec.resources`.
+pub fn memory_limit(size: &str) -> Value {
+    json!({"limits": {"memory": size}})
 }
 
 impl Instance {
@@ -260,10 +264,7 @@ impl Instance {
             return Ok(None);
         };
         let source = &login["valueFrom"]["secretKeyRef"];
-        let encoded = self.namespace.get("Secret", &text(&source["name"])).await?["data"]
-            [text(&source["key"])]
-        .take();
-        Ok(Some(String::from_utf8(serde_json::from_value::<ByteString>(encoded)?.0)?))
+        self.namespace.secret_text(&text(&source["name"]), &text(&source["key"])).await.map(Some)
     }
 
     /// To the pod's own client port.

@@ -42,18 +42,26 @@ impl Pod {
         let dir = &self.server.dir;
         let script = words[2]
             .replace("9999", &self.server.admin_port.to_string())
+            .replace("6379", &self.server.port.to_string())
             .replace("localhost", HOST)
+            // No process of this machine is ended.
+            .replace("/proc/[0-9]*", &dir.display().to_string())
             .replace("/proc/1/fd/2", &format!("{}/log", dir.display()))
             .replace("/etc/dragonfly/tls", &dir.display().to_string());
         let (mut command, tools) = match self.shell {
             Shell::Dash => {
                 (Command::new("dash"), r#"nc() { nc.openbsd "$@"; }; awk() { mawk "$@"; }"#)
             }
-            // It runs its own applets, whatever the PATH.
-            Shell::Busybox => (Command::new("busybox"), "PATH="),
+            // It runs its own applets, whatever the PATH. Dragonfly's Alpine image has OpenBSD's nc
+            // too: the server does not reply to busybox's, which half closes the connection.
+            Shell::Busybox => (
+                Command::new("busybox"),
+                r#"own=$(command -v nc.openbsd); nc() { "$own" "$@"; }; PATH="#,
+            ),
         };
         command.args(matches!(self.shell, Shell::Busybox).then_some("sh"));
-        command.arg("-c").arg(format!("{tools}\n{script}")).args(&words[3..]);
+        let arguments = words[3..].iter().map(|word| if word == "cache" { HOST } else { word });
+        command.arg("-c").arg(format!("{tools}\n{script}")).args(arguments);
         // Nothing listens there, so the API server is out of reach.
         command
             .env("KUBERNETES_SERVICE_HOST", HOST)
@@ -154,6 +162,7 @@ under_both! {
     a_script_that_is_killed_is_started_again,
     a_master_that_stops_shuts_its_door_only_if_it_has_a_replica,
     a_new_process_is_held_and_its_snapshot_dated_and_checked,
+    a_users_hook_runs_beside_ours_and_cannot_outlast_the_hold,
     old_snapshots_are_pruned,
     the_backup_hook_saves_unless_the_pod_is_held,
     the_client_ca_on_disk_is_shown,
@@ -207,6 +216,16 @@ async fn a_master_that_stops_shuts_its_door_only_if_it_has_a_replica(shell: Shel
         pod.run("lifecycle/preStop").await?;
         assert_eq!(pod.setting("maxclients").await? == "0", is_shut);
     }
+    Ok(())
+}
+
+async fn a_users_hook_runs_beside_ours_and_cannot_outlast_the_hold(shell: Shell) -> Result<()> {
+    let hooks = json!({"postStart": {"exec": {"command": ["false"]}}, "preStop": {"sleep": {"seconds": 3600}}});
+    let spec = json!({"snapshot": {}, "terminationGracePeriodSeconds": 3, "lifecycle": hooks});
+    let mut pod = Pod::new(shell, Server::start(&SHUT, &[]).await?, spec)?;
+    assert!(!pod.run("lifecycle/postStart").await?);
+    pod.await_setting("dbfilename", |name| name.contains("held")).await?;
+    assert!(!tokio::time::timeout(dragonfly_suite::DEADLINE, pod.run("lifecycle/preStop")).await??);
     Ok(())
 }
 

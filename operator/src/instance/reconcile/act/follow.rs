@@ -10,9 +10,10 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use super::Actor;
+use crate::build::sizing::default_maxmemory;
 use crate::instance::error::Error;
 use crate::instance::reconcile::environment::Environment;
-use crate::instance::state::pods;
+use crate::instance::state::{pods, sizing};
 use crate::instance::status::events;
 
 const FOLLOW_RETRY: Duration = Duration::from_millis(500);
@@ -45,7 +46,17 @@ impl<E: Environment> Actor<'_, E> {
         let own = master
             .and_then(|master| self.connections.get(&master.uid))
             .map(|master| master.endpoint.password());
+        let limit = self
+            .resource
+            .spec
+            .as_ref()
+            .ok()
+            .and_then(|spec| sizing::derived_from(spec, self.state.pod(&replica.uid)?));
+        let has = self.connections.get(&replica.uid).and_then(|it| Some(it.details.memory?.max));
         let following = Following {
+            maxmemory: limit
+                .map(default_maxmemory)
+                .filter(|most| has.is_some_and(|has| has < *most)),
             master: master.map(|pod| self.session(pod)).transpose()?,
             password: own
                 .transpose()
@@ -83,6 +94,8 @@ struct Following {
     /// That of an own master's admin port.
     password: Option<String>,
     keeps_snapshots: bool,
+    /// For the full sync, which fails if the master uses more than the replica's.
+    maxmemory: Option<u64>,
 }
 
 impl Following {
@@ -92,7 +105,7 @@ impl Following {
         pod: &str,
         session: Session,
     ) -> Result<(), Error> {
-        let Self { source, master, password, keeps_snapshots } = self;
+        let Self { source, master, password, keeps_snapshots, maxmemory } = self;
         let password = match &source.password_from_secret {
             Some(selector) => environment.secret(selector).await?,
             None => password,
@@ -105,6 +118,9 @@ impl Following {
         let mut outcome = Ok(());
         for login in login.spellings() {
             session.prepare_to_follow(&login, keeps_snapshots).await.map_err(failed)?;
+            if let Some(bytes) = maxmemory {
+                session.set("maxmemory", &bytes.to_string()).await.map_err(failed)?;
+            }
             // One that has restarted has the same address, and would hand on its emptiness.
             if let Some(master) = &master {
                 master.ping().await.map_err(|error| Error::Server(source.host.clone(), error))?;

@@ -22,7 +22,7 @@ use super::environment::{Environment, Write};
 use super::observe::Connections;
 use crate::build::pod::SNAPSHOT_VOLUME;
 use crate::instance::error::Error;
-use crate::instance::state::{KubeState, Stored, pods};
+use crate::instance::state::{KubeState, Stored, pods, sizing};
 use crate::instance::status::{events, master_changes};
 use crate::k8s::request::{Lane, STATUS};
 
@@ -97,6 +97,10 @@ impl<'a, E: Environment> Actor<'a, E> {
         }
         if plan.is_idle() && !self.seen.paused {
             self.adjust_doors().await?;
+            for pod in self.seen.members.iter().filter(|pod| pod.server().is_some_and(|it| it.open))
+            {
+                self.adjust_maxmemory(&pod.id).await?;
+            }
         }
         outcomes.into_iter().collect()
     }
@@ -135,6 +139,17 @@ impl<'a, E: Environment> Actor<'a, E> {
             }
         }
         Ok(())
+    }
+
+    async fn adjust_maxmemory(&self, pod: &PodId) -> Result<(), Error> {
+        let now = self.connections.get(&pod.uid).and_then(|connection| connection.details.memory);
+        let (Ok(spec), Some(now)) = (&self.resource.spec, now) else { return Ok(()) };
+        let Some(wanted) = sizing::serving_maxmemory(spec, self.pod(pod)?, now) else {
+            return Ok(());
+        };
+        self.check_lease()?;
+        let set = self.session(pod)?.set("maxmemory", &wanted.to_string()).await;
+        set.map_err(|error| Error::Server(pod.name.clone(), error))
     }
 
     async fn take_in_order<'s>(
@@ -193,6 +208,7 @@ impl<'a, E: Environment> Actor<'a, E> {
                     .prepare(&pod.uid, self.resource.metadata.generation)
                     .await
                     .map_err(|why| Error::Unprepared(pod.name.clone(), why))?;
+                self.adjust_maxmemory(pod).await?;
                 self.check_lease()?;
                 (pod, self.session(pod)?.open_door(self.door(pod)?).await)
             }

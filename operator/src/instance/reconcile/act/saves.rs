@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use dragonfly_api::{PodId, Request, keys};
 use dragonfly_planner::{Observed, SaveBeforeStop, Storage, Verdict};
+use futures::TryFutureExt;
 use kube::ResourceExt;
 use tokio::time::Instant;
 
@@ -32,7 +33,9 @@ impl LastSave {
     pub fn begin(&mut self, pod: &PodId, connections: &Connections) {
         let Some(session) = connections.session(&pod.uid) else { return };
         self.ended.take_if(|_| self.pod.as_ref() != Some(pod));
-        let save = async move { session.save().await.map_err(|error| error.to_string()) };
+        let save = async move {
+            session.unpause().and_then(|()| session.save()).await.map_err(|error| error.to_string())
+        };
         (self.pod, self.running) =
             (Some(pod.clone()), Some(Background::start(connections.wake(), save)));
     }
