@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use dragonfly_api::{DragonflySpec, condition, keys};
-use dragonfly_operator::instance::state::Stored;
+use dragonfly_operator::instance::state::{Stored, pods};
 use k8s_openapi::api::core::v1::{Event, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
@@ -37,8 +37,7 @@ impl Instance {
 
     pub fn new(resource: Stored, candidates: &[Pod]) -> Self {
         let name = resource.name_any();
-        let ordinal =
-            |pod: &Pod| pod.name_any().strip_prefix(&format!("{name}-"))?.parse::<u32>().ok();
+        let ordinal = |pod: &Pod| pods::ordinal(&pod.name_any(), &name);
         let is_own =
             |pod: &&Pod| pod.labels().get(keys::APP) == Some(&name) && ordinal(pod).is_some();
         let mut pods: Vec<_> = candidates.iter().filter(is_own).cloned().collect();

@@ -6,6 +6,7 @@ mod doctor;
 mod instance;
 mod kubectl;
 mod reading;
+mod report;
 mod requests;
 mod shell;
 mod status;
@@ -25,11 +26,13 @@ use requests::Waiting;
 enum Command {
     /// Show the pods' roles, zones, lag, keys and memory, and the last changes of master.
     Status(status::Options),
-    /// Explain why an instance does not serve or is not Ready, and give the cure.
+    /// Explain why an instance does not serve or is not Ready, and how to fix that.
     Doctor {
         /// Unset: every instance in the namespace.
         name: Option<String>,
     },
+    /// Write an archive for a bug report, with no secret and none of the data in it.
+    Report(report::Options),
     /// Hand the master's role to a replica, without losing a write.
     Switchover {
         name: String,
@@ -87,6 +90,7 @@ async fn run() -> Result<ExitCode> {
     match Command::from_arg_matches(&matches)? {
         Command::Status(options) => status::show(kubectl, options).await?,
         Command::Doctor { name } => return doctor::examine(kubectl, name.as_deref()).await,
+        Command::Report(options) => report::write(kubectl, options).await?,
         Command::Switchover { name, pod, waiting } => {
             requests::switchover(kubectl, &name, pod, waiting).await?
         }

@@ -15,9 +15,10 @@ use kube::ResourceExt;
 use crate::kubectl::Kubectl;
 
 /// For a pod on a dead node, `kubectl exec` would hang for much longer.
-const DEADLINE: Duration = Duration::from_secs(10);
+pub const DEADLINE: Duration = Duration::from_secs(10);
+pub const NO_REPLY: &str = "its server does not answer on port 9999";
 const AT_ONCE: usize = 8;
-const QUESTION: &str = r#"ask "$(printf 'INFO persistence\r\nINFO replication\r\nINFO keyspace\r\nINFO memory\r\nCONFIG GET maxclients')""#;
+const QUESTION: &str = r#"ask "$(printf 'INFO persistence\r\nINFO replication\r\nINFO keyspace\r\nINFO memory\r\nINFO clients\r\nCONFIG GET maxclients')""#;
 
 #[derive(Clone, Default)]
 pub struct Reading {
@@ -27,6 +28,11 @@ pub struct Reading {
     pub is_loading: bool,
     pub is_open: bool,
     pub keys: u64,
+    pub evicts: bool,
+    /// How many clients it has, and how many it takes.
+    pub clients: Option<(u64, u64)>,
+    /// All that it said.
+    pub text: String,
     pub memory: Option<u64>,
     pub max_memory: Option<u64>,
     /// How many journal records each of a master's replicas is behind.
@@ -36,12 +42,18 @@ pub struct Reading {
 impl Reading {
     fn parse(text: &str) -> Option<Self> {
         let info = Info::parse(text);
-        let (role, number) = (info.role().ok()?, |field| info.get(field)?.parse().ok());
+        let (role, number) = (info.role().ok()?, |field| info.number(field));
+        let limit = text
+            .rsplit_once("maxclients\r\n")
+            .and_then(|(_, rest)| rest.lines().nth(1)?.parse().ok());
         Some(Self {
             is_master: matches!(role, Role::Master { .. }),
             is_linked: matches!(role, Role::Replica { linked: true, .. }),
             is_loading: info.is_loading().ok()?,
-            is_open: !text.contains("maxclients\r\n$1\r\n0\r"),
+            is_open: limit != Some(0),
+            evicts: info.get("cache_mode") == Some("cache"),
+            clients: number("connected_clients").zip(limit),
+            text: text.into(),
             keys: info.count("keys").ok()?,
             memory: number("used_memory"),
             max_memory: number("maxmemory").filter(|bytes| *bytes > 0),
@@ -52,21 +64,22 @@ impl Reading {
     /// In the pods' order, each with why it could not be asked.
     pub async fn of_all(kubectl: &Kubectl, pods: &[Pod]) -> Vec<Result<Self, String>> {
         futures::stream::iter(pods)
-            .map(|pod| Self::of(kubectl, pod))
+            .map(|pod| Self::of(kubectl, pod, DEADLINE))
             .buffered(AT_ONCE)
             .collect()
             .await
     }
 
-    async fn of(kubectl: &Kubectl, pod: &Pod) -> Result<Self, String> {
-        if pods::ip(pod).is_none() || pods::has_ended(pod) {
+    pub async fn of(kubectl: &Kubectl, pod: &Pod, deadline: Duration) -> Result<Self, String> {
+        if pods::ip(pod).is_none() || !pods::is_running(pod) {
             return Err("its server does not run".into());
         }
-        let (name, script) = (pod.name_any(), format!("{ADMIN}{QUESTION}"));
+        let (name, script) =
+            (pod.name_any(), format!("{ADMIN}{QUESTION} {}", deadline.as_secs() / 4));
         let exec = ["exec", &name, "--container", CONTAINER, "--", "sh", "-c", &script];
-        let reply = tokio::time::timeout(DEADLINE, kubectl.run(&exec, b"")).await;
+        let reply = tokio::time::timeout(deadline, kubectl.run(&exec, b"")).await;
         let reply =
             reply.map_err(|_| "its node does not answer")?.map_err(|error| error.to_string())?;
-        Self::parse(&reply).ok_or("its server does not answer on port 9999".into())
+        Self::parse(&reply).ok_or(NO_REPLY.into())
     }
 }

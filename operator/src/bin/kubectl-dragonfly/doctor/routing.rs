@@ -27,7 +27,10 @@ pub fn faults(evidence: &Evidence) -> Option<Fault> {
         [only] => why_wrong(evidence, only)?,
         _ => "The Service has several endpoints, so writes are split between them.".into(),
     };
-    Some(fault(what, cure(evidence)))
+    // This operator routes by itself, once whatever else is wrong is put right.
+    let is_effect = !evidence.is_the_go_operators()
+        || evidence.instance.pods.iter().all(|pod| !pods::is_running(pod));
+    Some(Fault { is_effect, ..fault(what, cure(evidence)) })
 }
 
 fn why_none(evidence: &Evidence) -> String {
@@ -95,7 +98,7 @@ fn cure(evidence: &Evidence) -> String {
             evidence.kubectl(format!("exec {pod} -- redis-cli -p 9999 REPLICAOF NO ONE")),
             evidence.kubectl(format!("label --overwrite pod {pod} role=master")),
         ),
-        _ if evidence.is_attended() => "Cure the other problems here, and the operator routes the Service. Set no label by hand.".into(),
+        _ if evidence.is_attended() => "The operator routes the Service within seconds; if not, its log has the cause. Set no label by hand.".into(),
         _ => "Bring the operator back, and it routes the Service to the best copy. Set no label by hand.".into(),
     }
 }

@@ -11,7 +11,14 @@ fn healthy(second_status: Value) -> Evidence {
         let metadata = json!({"name": name, "labels": {"app": "cache", "role": role}});
         serde_json::from_value(json!({"metadata": metadata, "status": status})).unwrap()
     };
-    let pods = [pod("cache-0", "master", json!({})), pod("cache-1", "replica", second_status)];
+    let pods = [
+        pod(
+            "cache-0",
+            "master",
+            json!({"containerStatuses": [{"name": "dragonfly", "state": {"running": {}}}]}),
+        ),
+        pod("cache-1", "replica", second_status),
+    ];
     let resource =
         json!({"metadata": {"name": "cache", "namespace": "shop"}, "spec": {"replicas": 2}});
     let server = Reading { is_open: true, keys: 7, ..Reading::default() };
@@ -24,7 +31,10 @@ fn healthy(second_status: Value) -> Evidence {
         service: serde_json::from_value(json!({"spec": {"selector": {"role": "master"}}})).ok(),
         endpoints: vec!["cache-0".into()],
         has_stateful_set: true,
-        refusal: None,
+        warnings: Vec::new(),
+        pvcs: Vec::new(),
+        nodes: None,
+        storage_classes: None,
         has_operator: Some(true),
     }
 }
@@ -32,9 +42,10 @@ fn healthy(second_status: Value) -> Evidence {
 #[track_caller]
 fn assert_finds(evidence: &Evidence, what: &str, cure: &str) {
     let faults = faults(evidence);
+    let [only] = &faults[..] else { panic!("{faults:#?}") };
     assert!(
-        faults.iter().any(|it| it.what.contains(what) && it.cure.contains(cure)),
-        "{faults:#?}"
+        format!("{} {:?}", only.what, only.evidence).contains(what) && only.cure.contains(cure),
+        "{only:#?}"
     );
 }
 
@@ -44,11 +55,11 @@ fn a_pod_that_does_not_run_gets_the_cure_for_its_cause() {
     let container = |reason, end| json!({"containerStatuses": [{"name": "dragonfly", "state": {"waiting": {"reason": reason}}, "lastState": {"terminated": end}}]});
     for (status, what, cure) in [
         (
-            json!({"conditions": [{"type": "PodScheduled", "status": "False", "message": "no cpu"}]}),
-            "no cpu",
-            "uncordon",
+            json!({"conditions": [{"type": "PodScheduled", "status": "False", "message": "3 Insufficient cpu"}]}),
+            "Insufficient cpu",
+            "spec.resources",
         ),
-        (container("ImagePullBackOff", json!(null)), "cannot pull", "spec.image"),
+        (container("ImagePullBackOff", json!(null)), "cannot be pulled", "spec.image"),
         (
             container("CrashLoopBackOff", json!({"exitCode": 137, "reason": "OOMKilled"})),
             "out of memory",
@@ -56,7 +67,7 @@ fn a_pod_that_does_not_run_gets_the_cure_for_its_cause() {
         ),
         (
             container("CrashLoopBackOff", json!({"exitCode": 1})),
-            "exit code 1",
+            "Exit code 1",
             "logs cache-1 -c dragonfly --previous",
         ),
         (
@@ -64,7 +75,7 @@ fn a_pod_that_does_not_run_gets_the_cure_for_its_cause() {
                 "CrashLoopBackOff",
                 json!({"exitCode": 1, "message": "There are 8 threads, so 2GiB"}),
             ),
-            "exit code 1",
+            "Exit code 1",
             "--proactor_threads",
         ),
     ] {
@@ -90,6 +101,25 @@ fn a_service_that_leads_astray_names_the_pod_with_the_data() {
 fn a_refused_pod_gives_the_refusal() {
     let mut evidence = healthy(json!({}));
     evidence.instance.pods.pop();
-    evidence.refusal = Some("exceeded quota".into());
-    assert_finds(&evidence, "1 of 2 pods exist: exceeded quota", "quota");
+    let event = json!({"involvedObject": {"name": "cache"}, "reason": "FailedCreate", "message": "exceeded quota"});
+    evidence.warnings.push(serde_json::from_value(event).unwrap());
+    assert_finds(&evidence, "exceeded quota", "quota");
+}
+
+#[test]
+fn a_node_is_blamed_only_when_kubernetes_has_given_it_up() {
+    let mut evidence = healthy(json!({}));
+    evidence.instance.pods[1].spec.get_or_insert_default().node_name = Some("a".into());
+    evidence.readings[1] = Err("its node does not answer".into());
+    let node = |status| {
+        let ready = json!({"type": "Ready", "status": status, "message": "kubelet is silent"});
+        serde_json::from_value(
+            json!([{"metadata": {"name": "a"}, "status": {"conditions": [ready]}}]),
+        )
+        .unwrap()
+    };
+    evidence.nodes = node("True");
+    assert!(faults(&evidence).is_empty());
+    evidence.nodes = node("Unknown");
+    assert_finds(&evidence, "kubelet is silent", "off for good");
 }
