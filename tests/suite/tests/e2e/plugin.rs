@@ -22,7 +22,7 @@ fn kubectl(line: &str) -> Result<Command> {
 }
 
 /// Fails unless it exits with `code`. Gives its output, and then its errors.
-async fn plugin(namespace: &Namespace, line: &str, code: i32) -> Result<String> {
+pub async fn plugin(namespace: &Namespace, line: &str, code: i32) -> Result<String> {
     let output = kubectl(&format!("dragonfly -n {} {line}", namespace.name))?.output().await?;
     let text = String::from_utf8([output.stdout, output.stderr].concat())?;
     ensure!(output.status.code() == Some(code), "{line}: {}: {text}", output.status);
@@ -146,7 +146,7 @@ async fn it_logs_in_with_the_present_password_and_refuses_what_cannot_work() -> 
         )
         .await?;
         let cures = [
-            "large-0 has no node",
+            "large-0: no node",
             "spec.nodeSelector",
             "Secret \"gone\" does not exist",
             "Cure:    create it",

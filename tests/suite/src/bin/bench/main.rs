@@ -3,6 +3,7 @@
 //! `bench [WORD...]` runs the rows whose names hold one of the words. `RUNS` sets the runs per row.
 
 mod fleet;
+mod headroom;
 mod live;
 mod others;
 mod ours;
@@ -93,6 +94,11 @@ async fn main() -> Result<()> {
     }
     if is_wanted("Stalls") {
         println!("\n{}", stalls::table(count).await?);
+    }
+    match is_wanted("Headroom") {
+        true if runs_real_server()? => println!("\n{}", headroom::table().await?),
+        true => println!("SKIPPED the headroom: it needs the real server (DRAGONFLY_BIN)"),
+        false => {}
     }
     if is_wanted("Probes") {
         println!("\n{}", overhead::table().await?);
