@@ -11,7 +11,9 @@ use kube::api::PostParams;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::apply::rejected;
 use super::{Failure, Resources};
+use crate::build::merge::metadata_of;
 use crate::build::{Desired, stranded};
 use crate::instance::state::{KubeState, pods, revision};
 use crate::k8s::request::APPLY;
@@ -27,9 +29,9 @@ impl Resources<'_> {
         desired: &Desired,
         live: Option<&Value>,
     ) -> Result<(), Failure> {
-        let Ok(mut set) = StatefulSet::deserialize(self.owner.merge(desired, live)) else {
-            return Ok(());
-        };
+        let Ok(mut set) = StatefulSet::deserialize(&desired.body) else { return Ok(()) };
+        // A policy may want pods to have an owner.
+        set.metadata.uid = live.and_then(|live| metadata_of(live).uid);
         set.metadata.namespace = Some(self.key.namespace.clone());
         let next = revision::of(&stranded::pod_with_pvcs(&set, 0).0);
         let stays = |ordinal: u32| i64::from(ordinal) < i64::from(spec.replicas);
@@ -56,6 +58,9 @@ impl Resources<'_> {
         };
         if UNANSWERED.iter().any(|words| refusal.contains(words)) {
             return Ok(());
+        }
+        if refusal.contains("\" is invalid: ") {
+            return Err(rejected("Pod", &pod.name_any(), &refusal));
         }
         if refusal.contains("exceeded quota") {
             // The cache lacks their other containers.

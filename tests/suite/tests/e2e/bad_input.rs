@@ -19,10 +19,10 @@ fn refusable() -> Vec<(Value, &'static str)> {
             "not both",
         ),
         (json!({"snapshot": {"cron": "* * * * *"}}), "a place to save to"),
-        (json!({"resources": {"limits": {"memory": "1 GB"}}}), "spec.resources.limits.memory"),
+        (json!({"resources": {"limits": {"memory": "1 GB"}}}), "spec.resources.limits[memory]"),
         (
             json!({"tiering": {"persistentVolumeClaimSpec": {"resources": {"requests": {"storage": "5gi"}}}}}),
-            "requests.storage",
+            "requests[storage]",
         ),
         (json!({"labels": {"role": "cache"}}), "spec.labels"),
         (json!({"podMetadata": {"labels": {"role": "master"}}}), "use another key"),
@@ -30,7 +30,7 @@ fn refusable() -> Vec<(Value, &'static str)> {
         (json!({"failover": {"hungTimeout": "15"}}), "such as 1500ms"),
         (json!({"failover": {"unreachableTimeout": "10ms"}}), "at least 1s"),
         (json!({"rollout": {"maxUnavailable": 0}}), "spec.rollout.maxUnavailable"),
-        cron("@hourly"),
+        cron("@reboot"),
         cron("61 * * * *"),
         cron("0 0 * * * *"),
     ]
@@ -44,7 +44,7 @@ async fn what_the_schema_can_tell_is_refused_at_apply() -> Result<()> {
             let refusal = try_apply(manifest("bad", spec)).await.unwrap_err().to_string();
             assert!(refusal.contains(words), "{refusal}");
         }
-        for cron in ["", "*/5 * * * *", "0 0,12 1-15/2 jan-JUN Mon", "0 3 ? * SUN"] {
+        for cron in ["", "@daily", "*/5 * * * *", "0 0,12 1-15/2 jan-JUN Mon", "0 3 ? * SUN"] {
             try_apply(manifest("good", json!({"snapshot": {"dir": "/d", "cron": cron}, "resources": {"limits": {"cpu": 1, "memory": "1.5Gi"}}}))).await?;
         }
         let bare = try_apply(json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "Dragonfly", "metadata": {"name": "bare"}})).await?;

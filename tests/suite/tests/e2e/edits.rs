@@ -33,7 +33,15 @@ fn other_values() -> Value {
         "nodeSelector": {"disk": "ssd"}, "tolerations": [{"operator": "Exists"}], "priorityClassName": "high", "serviceAccountName": "own",
         "podSecurityContext": {"runAsUser": 5}, "skipFSGroup": true, "containerSecurityContext": {"runAsUser": 5},
     });
-    fields.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    let options = json!({
+        "connectionSecret": {}, "envFrom": [{"configMapRef": {"name": "all"}}],
+        "lifecycle": {"preStop": {"sleep": {"seconds": 1}}}, "dnsPolicy": "Default", "dnsConfig": {"searches": ["own.test"]},
+        "hostAliases": [{"ip": "127.0.0.9", "hostnames": ["own.test"]}], "runtimeClassName": "own", "schedulerName": "own",
+        "automountServiceAccountToken": false, "podTemplatePatch": {"spec": {"shareProcessNamespace": true}},
+    });
+    for others in [more, options] {
+        fields.as_object_mut().unwrap().extend(others.as_object().unwrap().clone());
+    }
     fields
 }
 
@@ -105,7 +113,12 @@ async fn every_field_can_be_edited_and_put_back() -> Result<()> {
         .difference(&names(&other_values()))
         .cloned()
         .collect();
-    assert_eq!(untried, ["paused"], "each new field needs a value here");
+    // The first needs a second field, and the next is refused.
+    assert_eq!(
+        untried,
+        ["additionalVolumeMounts", "hostNetwork", "paused"],
+        "each new field needs a value here"
+    );
 
     scenario("edited", async |namespace| {
         let fresh = Namespace::create("created").await?;

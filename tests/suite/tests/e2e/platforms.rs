@@ -132,12 +132,14 @@ async fn an_image_that_starts_as_root_runs_under_contexts_that_name_no_user() ->
 
 #[tokio::test]
 #[cfg_attr(not(real_server), ignore = "it needs the real server: set DRAGONFLY_BIN")]
-async fn the_server_sees_its_memory_limit() -> Result<()> {
+async fn the_users_threads_start_under_any_memory_limit() -> Result<()> {
     scenario("limit", async |namespace| {
-        let spec = json!({"args": ["--proactor_threads=2"], "resources": {"limits": {"memory": "1000Mi"}}});
+        let spec =
+            json!({"args": ["--proactor_threads=2"], "resources": {"limits": {"memory": "400Mi"}}});
         let cache = Instance::create(namespace, "cache", spec).await?;
-        let memory = cache.admin(&cache.whole().await?).await?.info("memory").await?;
-        assert_eq!(memory["maxmemory"].parse::<u64>()? >> 20, 800);
+        let server = cache.admin(&cache.whole().await?).await?;
+        assert_eq!(server.maxmemory().await? >> 20, 268);
+        assert_eq!(server.info("server").await?["thread_count"], "2");
         Ok(())
     })
     .await

@@ -135,9 +135,11 @@ async fn every_example_can_be_filled_and_rolled_out() -> Result<()> {
             let instance = Instance::named(namespace, &text(&object["metadata"]["name"]));
             let master = instance.admin(&instance.whole().await?).await?;
             master.fill(2000, 1000).await?;
-            assert!(
-                master.call::<()>(&["SET", "more", &"x".repeat(1 << 20)]).await.is_err(),
-                "{} is not full",
+            // A table that must grow is refused a little before the limit.
+            let used: u64 = master.info("memory").await?["used_memory"].parse()?;
+            ensure!(
+                used > master.maxmemory().await? / 10 * 9,
+                "{} has only {used} bytes",
                 instance.name
             );
             let (keys, pods) = (master.ask::<u64>("DBSIZE").await?, instance.uids().await?);

@@ -122,7 +122,6 @@ async fn snapshots_are_saved_on_request_and_pruned_to_a_count_or_to_fit() -> Res
         let small = json!([{"name": "df", "emptyDir": {"medium": "Memory", "sizeLimit": "4Mi"}}]);
         let spec = |keep: Value| json!({"args": args, "additionalVolumes": small, "snapshot": {"dir": "/v", "existingPersistentVolumeClaimName": "replaced", "keep": keep}});
         let fitted = Instance::create(namespace, "fitted", spec(Value::Null)).await?;
-        let counted = Instance::create(namespace, "counted", spec(json!(2))).await?;
         let others = ["dump-backup-0000.dfs", "dump-backup-summary.dfs", "dump-notes.txt"];
         let save_four = async |instance: &Instance| {
             let (pod, mut files) = (instance.whole().await?, Vec::new());
@@ -143,7 +142,9 @@ async fn snapshots_are_saved_on_request_and_pruned_to_a_count_or_to_fit() -> Res
             })
             .await
         };
-        let (all, few) = tokio::try_join!(save_four(&fitted), save_four(&counted))?;
+        let all = save_four(&fitted).await?;
+        // By the time that this one is pruned, the other's script has seen the memory before it grows.
+        let few = save_four(&Instance::create(namespace, "counted", spec(json!(2))).await?).await?;
         await_left("counted-0", &few[2..]).await?;
         await_left("fitted-0", &all).await?;
 
