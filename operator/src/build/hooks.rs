@@ -35,7 +35,7 @@ pub(super) fn grace_period(spec: &DragonflySpec, saves: bool) -> i64 {
     spec.termination_grace_period_seconds.unwrap_or(if saves { 600 } else { 30 })
 }
 
-pub(super) fn lifecycle(Blueprint { name, spec, .. }: Blueprint, saves: bool) -> Lifecycle {
+pub(super) fn lifecycle(Blueprint { spec, service, .. }: Blueprint, saves: bool) -> Lifecycle {
     let keep = spec.snapshot.as_ref().and_then(|snapshot| snapshot.keep).unwrap_or(0);
     let has_authority =
         spec.authentication.as_ref().is_some_and(|auth| auth.client_ca_cert_secret.is_some());
@@ -47,7 +47,7 @@ pub(super) fn lifecycle(Blueprint { name, spec, .. }: Blueprint, saves: bool) ->
     // The final snapshot needs the rest.
     let hold = (grace_period(spec, saves) / 3).min(LONGEST_HOLD);
     let mut pre_stop = shell(&[HOLD, DOOR, PRE_STOP], "pre-stop", hold);
-    pre_stop.push(spec.service_name(name).into());
+    pre_stop.push(service.into());
     let own = spec.lifecycle.clone().unwrap_or_default();
     let post_start = beside(post_start, own.post_start, "");
     let pre_stop = beside(pre_stop, own.pre_stop, &format!("timeout -s KILL {hold}"));

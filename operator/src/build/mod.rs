@@ -66,6 +66,8 @@ pub struct Blueprint<'a> {
     pub budget_closed: bool,
     /// The instance runs with a thread for each core, and is not to lose any.
     pub keeps_threads: bool,
+    /// The Service that leads to the master, which is not the spec's while that cannot be made.
+    pub service: &'a str,
 }
 
 impl<'a> Blueprint<'a> {
@@ -86,6 +88,7 @@ impl<'a> Blueprint<'a> {
             member_label: None,
             budget_closed: false,
             keeps_threads: false,
+            service: spec.service_name(name),
         }
     }
 }

@@ -262,6 +262,7 @@ impl<'a> Resources<'a> {
             member_label: member_label.as_deref(),
             budget_closed: state.is_pdb_closed() == Some(true),
             keeps_threads: false,
+            service: spec.service_name(self.owner.name),
         };
         let Applied { problems, lacks, .. } = applied;
         let supporting = build::supporting(blueprint);
@@ -277,6 +278,12 @@ impl<'a> Resources<'a> {
                 failed.push(desired.kind);
             }
         }
+        let own = state.services.iter().max_by_key(|it| it.name_any() == blueprint.service);
+        let service = match failed.contains(&Kind::Service) {
+            true => own.and_then(|it| it.metadata.name.as_deref()).unwrap_or("localhost"),
+            false => blueprint.service,
+        };
+        let blueprint = Blueprint { service, ..blueprint };
         if gather(self.generate_password(state, blueprint).await, problems)? {
             match references::fetch(self.context, self.key, spec).await? {
                 Err(missing) => {

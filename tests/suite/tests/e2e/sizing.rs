@@ -13,7 +13,7 @@ use crate::{alone, scenario};
 
 const MIB: u64 = 1 << 20;
 
-async fn await_maxmemory(instance: &Instance, bytes: u64) -> Result<()> {
+pub async fn await_maxmemory(instance: &Instance, bytes: u64) -> Result<()> {
     instance
         .on_every_pod(&format!("maxmemory is {bytes}"), async |pod| {
             let has = instance.admin(pod).await?.maxmemory().await?;
@@ -135,7 +135,10 @@ async fn every_example_can_be_filled_and_rolled_out() -> Result<()> {
             let instance = Instance::named(namespace, &text(&object["metadata"]["name"]));
             let master = instance.admin(&instance.whole().await?).await?;
             master.fill(2000, 1000).await?;
-            // A table that must grow is refused a little before the limit.
+            // A table that must grow is refused well before the limit, so large values take the rest.
+            for _ in 0..100 {
+                master.fill(2000, 250_000).await?;
+            }
             let used: u64 = master.info("memory").await?["used_memory"].parse()?;
             ensure!(
                 used > master.maxmemory().await? / 10 * 9,

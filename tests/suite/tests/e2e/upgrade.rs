@@ -1,8 +1,9 @@
 //! What the first release's operator made goes on under this one. `tests/lab/released` builds it.
 
 use anyhow::Result;
+use dragonfly_operator::build::hooks::SCRIPTS_VERSION;
 use dragonfly_suite::cluster::Namespace;
-use dragonfly_suite::instance::{Instance, claim, password};
+use dragonfly_suite::instance::{Instance, claim, memory_limit, password};
 use dragonfly_suite::velero::{Backup, Restore};
 use futures::future::try_join_all;
 use serde_json::json;
@@ -21,7 +22,7 @@ async fn no_pod_restarts_and_the_data_survives_a_failover_a_cold_start_and_a_res
         authentication["protectAdminPort"] = json!(true);
         let snapshot = json!({"persistentVolumeClaimSpec": claim(), "veleroHook": {}});
         let (cache, locked) = tokio::try_join!(
-            Instance::with_keys(namespace, json!({"replicas": 2, "snapshot": snapshot})),
+            Instance::with_keys(namespace, json!({"replicas": 2, "snapshot": snapshot, "args": ["--proactor_threads=1"], "resources": memory_limit("400Mi")})),
             Instance::create(
                 &other,
                 "cache",
@@ -49,11 +50,15 @@ async fn no_pod_restarts_and_the_data_survives_a_failover_a_cold_start_and_a_res
         operator.start().await?;
         for instance in [&cache, &locked] {
             let version = "/spec/template/metadata/annotations/dragonflydb.io~1scripts-version";
-            instance.namespace.await_value("StatefulSet", "cache", version, json!("2")).await?;
+            instance.namespace.await_value("StatefulSet", "cache", version, json!(SCRIPTS_VERSION.to_string())).await?;
             let message = instance.await_message("UpToDate", "an older operator's probes").await?;
             assert!(message.starts_with("Every pod was made from the current spec."), "{message}");
             instance.whole().await?;
         }
+        cache.await_message("Sized", "maxmemory is 268Mi").await?;
+        cache.edit(json!({"resources": memory_limit("800Mi")})).await?;
+        cache.await_reason("UpToDate", "PodsCurrent").await?;
+        crate::sizing::await_maxmemory(&cache, 568 << 20).await?;
         assert_eq!(cache.check_lossless(load).await?.failed, 0);
         assert_eq!(try_join_all([&cache, &locked].map(made)).await?, before);
 
