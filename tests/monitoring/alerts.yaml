@@ -73,6 +73,7 @@ tests:
       - {series: 'dragonfly_memory_max_bytes{namespace="a", name="bad"}', values: 100+0x40}
       - {series: 'dragonfly_memory_used_bytes{namespace="a", name="evicts"}', values: 99+0x40}
       - {series: 'dragonfly_memory_max_bytes{namespace="a", name="evicts"}', values: 100+0x40}
+      - {series: 'dragonfly_oom_errors_total{namespace="b", name="bad"}', values: 1+3x40}
       - {series: 'dragonfly_evicted_keys_total{namespace="a", name="evicts"}', values: 0+5x40}
       - {series: 'dragonfly_operator_instance_oom_kill_timestamp_seconds{namespace="a", name="bad"}', values: 0+0x40}
     alert_rule_test:
@@ -80,7 +81,9 @@ tests:
         eval_time: 5m
         exp_alerts:
           - exp_labels: {namespace: a, name: bad, severity: critical}
-            exp_annotations: {summary: "Dragonfly a/bad is at its maxmemory, where it refuses writes."}
+            exp_annotations: {summary: "Dragonfly a/bad is so full that it refuses writes."}
+          - exp_labels: {namespace: b, name: bad, severity: critical}
+            exp_annotations: {summary: "Dragonfly b/bad is so full that it refuses writes."}
       - alertname: DragonflyOOMKilled
         eval_time: 5m
         exp_alerts:

@@ -76,10 +76,11 @@ groups:
         expr: |
           max by (namespace, name) (dragonfly_memory_used_bytes / dragonfly_memory_max_bytes) > 0.98
           unless on (namespace, name) increase(dragonfly_evicted_keys_total[10m]) > 0
+          or max by (namespace, name) (increase(dragonfly_oom_errors_total[5m])) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Dragonfly {{ $labels.namespace }}/{{ $labels.name }} is at its maxmemory, where it refuses writes.
+          summary: Dragonfly {{ $labels.namespace }}/{{ $labels.name }} is so full that it refuses writes.
       - alert: DragonflyOOMKilled
         expr: time() - max by (namespace, name) (dragonfly_operator_instance_oom_kill_timestamp_seconds) < 1800
         labels: {severity: warning}

@@ -18,7 +18,7 @@ use crate::kubectl::Kubectl;
 pub const DEADLINE: Duration = Duration::from_secs(10);
 pub const NO_REPLY: &str = "its server does not answer on port 9999";
 const AT_ONCE: usize = 8;
-const QUESTION: &str = r#"ask "$(printf 'INFO persistence\r\nINFO replication\r\nINFO keyspace\r\nINFO memory\r\nINFO clients\r\nCONFIG GET maxclients')""#;
+const QUESTION: &str = r#"ask "$(printf 'INFO persistence\r\nINFO replication\r\nINFO keyspace\r\nINFO memory\r\nINFO clients\r\nINFO stats\r\nCONFIG GET maxclients')""#;
 
 #[derive(Clone, Default)]
 pub struct Reading {
@@ -29,6 +29,8 @@ pub struct Reading {
     pub is_open: bool,
     pub keys: u64,
     pub evicts: bool,
+    /// It has refused a write for lack of memory, at some time.
+    pub has_refused: bool,
     /// How many clients it has, and how many it takes.
     pub clients: Option<(u64, u64)>,
     /// All that it said.
@@ -51,6 +53,7 @@ impl Reading {
             is_linked: matches!(role, Role::Replica { linked: true, .. }),
             is_loading: info.is_loading().ok()?,
             is_open: limit != Some(0),
+            has_refused: number("oom_rejections").is_some_and(|count: u64| count > 0),
             evicts: info.get("cache_mode") == Some("cache"),
             clients: number("connected_clients").zip(limit),
             text: text.into(),

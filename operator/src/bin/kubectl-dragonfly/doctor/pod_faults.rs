@@ -201,8 +201,10 @@ fn not_serving(
         }
         Err(_) => return None,
     };
+    // A table that must grow is refused well before the limit.
+    let full = if server.has_refused { 80 } else { 99 };
     let memory =
-        server.memory.zip(server.max_memory).filter(|(used, most)| *used >= most - most / 100);
+        server.memory.zip(server.max_memory).filter(|(used, most)| *used >= most / 100 * full);
     // The operator's two connections and ours are on the admin port, and have no limit.
     let clients = server.clients.filter(|(has, most)| server.is_open && *has >= most + 3);
     let probe = evidence.warning(&name, pod.uid(), &["Unhealthy"]);
