@@ -150,6 +150,12 @@ fn every_feature_adds_its_arguments_and_volumes_in_order() {
 }
 
 #[test]
+fn an_admin_port_that_is_not_known_to_be_ours_is_refused() {
+    let is_taken = |port| try_set(json!({"args": [format!("--admin_port={port}")]})).is_ok();
+    assert_eq!(["9999", "9998", "$(UNKNOWN)"].map(is_taken), [true, false, false]);
+}
+
+#[test]
 fn pod_fields_are_copied() {
     let spread =
         json!([{"maxSkew": 2, "topologyKey": "rack", "whenUnsatisfiable": "DoNotSchedule"}]);

@@ -40,8 +40,8 @@ pub fn obstacle(spec: &DragonflySpec, flags: &Flags) -> Option<&'static str> {
 }
 
 pub(super) fn check(spec: &DragonflySpec, flags: &Flags) -> Result<(), Problem> {
-    let is_unreachable =
-        is_other_port(flags, "admin_port", ADMIN_PORT) && flags.is_argument("admin_port");
+    let is_unreachable = flags.is_argument("admin_port")
+        && flags.value("admin_port") != Some(&ADMIN_PORT.to_string());
     let opens_admin_port = ["admin_nopass", "no_tls_on_admin_port"]
         .iter()
         .any(|flag| flags.value(flag).is_some() && !flags.is_switched_off(flag));
