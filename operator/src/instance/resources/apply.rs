@@ -186,10 +186,7 @@ impl Resources<'_> {
         policy: PropagationPolicy,
     ) -> Result<(), Failure> {
         self.check_still_wanted().await?;
-        let preconditions =
-            Some(Preconditions { uid: object.uid(), resource_version: object.resource_version() });
-        let params =
-            DeleteParams { propagation_policy: Some(policy), preconditions, ..Default::default() };
+        let params = DeleteParams { propagation_policy: Some(policy), ..unchanged(object) };
         let name = object.name_any();
         APPLY
             .write(self.context.owned_api(kind, self.key).delete(&name, &params))
@@ -197,6 +194,13 @@ impl Resources<'_> {
             .map_err(|error| classify(kind, &name, error))?;
         Ok(())
     }
+}
+
+/// Deletes the object only if it is still as it was seen.
+pub fn unchanged(object: &impl ResourceExt) -> DeleteParams {
+    let preconditions =
+        Preconditions { uid: object.uid(), resource_version: object.resource_version() };
+    DeleteParams::default().preconditions(preconditions)
 }
 
 fn naming_field(desired: &Desired) -> &'static str {

@@ -24,10 +24,7 @@ const RESIZING: &str = "resizing";
 impl Resources<'_> {
     /// The master goes last, so that it never holds more than a replica has room for.
     pub async fn resize(&mut self, state: &KubeState, spec: &DragonflySpec) -> Result<(), Failure> {
-        let master =
-            state.resource.status.record.as_ref().and_then(|record| record.master.as_ref());
-        let is_master =
-            |pod: &Pod| master.is_some_and(|id| Some(&id.uid) == pod.metadata.uid.as_ref());
+        let is_master = |pod: &Pod| state.recorded_master().is_some_and(|it| it.uid() == pod.uid());
         let all = || state.pods.iter().map(|(_, pod)| pod.as_ref());
         let replicas_are_done =
             all().all(|pod| is_master(pod) || !(state.can_resize(pod) || state.is_outdated(pod)));

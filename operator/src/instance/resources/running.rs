@@ -34,9 +34,7 @@ pub fn check_cluster_mode(
     fetched: &Variables,
 ) -> Result<(), Problem> {
     let is_sharded = |flags: &Flags| flags.value("cluster_mode") == Some("yes");
-    let master =
-        state.resource.status.record.as_ref().and_then(|it| state.pod(&it.master.as_ref()?.uid));
-    let serves = master.is_some_and(|pod| {
+    let serves = state.recorded_master().is_some_and(|pod| {
         let flags = pods::flags(pod);
         !is_sharded(&flags)
             && !flags.value("cluster_mode").is_some_and(|mode| mode.contains("$("))

@@ -7,13 +7,13 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{
     EnvVarSource, Node, NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim, Pod,
 };
-use kube::api::{Api, DeleteParams, ListParams, Preconditions};
-use kube::{Resource, ResourceExt};
+use kube::ResourceExt;
+use kube::api::{Api, ListParams};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::apply::classify;
+use super::apply::{classify, unchanged};
 use super::{Failure, Resources};
 use crate::build::Kind;
 use crate::build::admin_port::PASSWORD_VARIABLE;
@@ -39,12 +39,6 @@ fn has_placeholder(pod: &Pod) -> bool {
         it.name == PASSWORD_VARIABLE
             && it.value_from.as_ref().is_some_and(|from| from.field_ref.is_some())
     })
-}
-
-fn unchanged(object: &impl Resource) -> DeleteParams {
-    let preconditions =
-        Preconditions { uid: object.uid(), resource_version: object.resource_version() };
-    DeleteParams::default().preconditions(preconditions)
 }
 
 impl Resources<'_> {

@@ -98,15 +98,15 @@ impl KubeState {
         state
     }
 
+    /// The pod that the status records as the master, if it still exists.
+    pub fn recorded_master(&self) -> Option<&Pod> {
+        self.pod(&self.resource.status.record.as_ref()?.master.as_ref()?.uid)
+    }
+
     /// Whether the admin port that new pods will follow needs TLS.
     pub fn master_has_tls(&self) -> bool {
         let Ok(spec) = &self.resource.spec else { return false };
-        let master = self
-            .resource
-            .status
-            .record
-            .as_ref()
-            .and_then(|record| self.pod(&record.master.as_ref()?.uid));
+        let master = self.recorded_master();
         // A standby's pods follow a master without TLS.
         spec.replica_of.is_none()
             && master.map_or(admin_port::has_tls(spec), |master| pods::protection(master).tls)

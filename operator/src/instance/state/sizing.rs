@@ -92,14 +92,14 @@ impl KubeState {
     /// Whether all that the pod lacks is more memory or CPU, and that has not failed in place.
     pub fn can_resize(&self, pod: &Pod) -> bool {
         let (Ok(spec), Some(wanted)) = (&self.resource.spec, &self.revision) else { return false };
-        let (made_from, annotation) = (revision::of(pod), |key| pod.annotations().get(key));
+        let annotation = |key| pod.annotations().get(key);
         // Such a variable keeps its value until the server restarts.
         let reads_resources = spec.env.iter().any(|variable| {
             variable.value_from.as_ref().is_some_and(|from| from.resource_field_ref.is_some())
         });
         let has = pods::container(pod).and_then(|server| server.resources.as_ref());
-        made_from.digest.as_ref().is_some_and(|own| Some(own) != wanted.digest.as_ref())
-            && !wanted.outdates(&Revision { digest: None, ..made_from })
+        annotation(keys::SPEC_DIGEST).is_some_and(|own| Some(own) != wanted.digest.as_ref())
+            && !wanted.outdates(&Revision { digest: None, ..revision::of(pod) })
             && annotation(keys::FIXED_DIGEST) == Some(&fixed_digest(spec))
             && annotation(keys::NOT_RESIZED) != wanted.digest.as_ref()
             && compare(&wanted_resources(spec), has, f64::ge)
@@ -118,7 +118,7 @@ impl KubeState {
     pub fn too_small_for(&self, master: &Pod, used: u64) -> Option<u64> {
         let spec = self.resource.spec.as_ref().ok().filter(|spec| spec.tiering.is_none())?;
         let is_carried = spec.replicas > 1 || (spec.replicas == 1 && self.next_place().is_some());
-        let next = self.next_pod().filter(|_| is_carried && self.is_outdated(master))?;
+        let next = (is_carried && self.is_outdated(master)).then(|| self.next_pod())??;
         start_maxmemory(&next).filter(|most| !fits(used, *most))
     }
 }
