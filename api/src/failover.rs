@@ -11,6 +11,11 @@ const SHORTEST: Duration = Duration::from_secs(1);
 
 pub(crate) const DURATION_CURE: &str =
     "must be a duration of at least 1s, such as 1500ms, 15s or 1m30s";
+/// kube-proxy applies at most one change a second.
+const HANDOVER_DELAY: Duration = Duration::from_millis(1200);
+/// A terminating master's preStop hook waits for the handover, but not for long.
+const LONGEST_HANDOVER_DELAY: Duration = Duration::from_secs(5);
+pub(crate) const DELAY_CURE: &str = "must be a duration from 0s to 5s, such as 300ms or 2s";
 /// What Go and jiff both read.
 pub(crate) const DURATION_PATTERN: &str =
     "^([0-9]+h)?([0-9]+m)?([0-9]+([.][0-9]{1,3})?s|([0-9]+s)?[0-9]+ms)?$";
@@ -41,6 +46,11 @@ pub struct Failover {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 16))]
     pub lost_volume_timeout: Option<String>,
+    /// How long every node may take to apply a change of the Service. In a handover the old master
+    /// serves its clients for this long, while new connections wait. Unset, it is `1200ms`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 16))]
+    pub handover_delay: Option<String>,
 }
 
 impl Default for Failover {
@@ -52,17 +62,26 @@ impl Default for Failover {
             cold_start_timeout: "2m".into(),
             self_fence: true,
             lost_volume_timeout: None,
+            handover_delay: None,
         }
     }
 }
 
+fn length(text: &str) -> Option<Duration> {
+    text.parse::<SignedDuration>().ok()?.try_into().ok()
+}
+
 pub(crate) fn parse(text: &str) -> Option<Duration> {
-    Duration::try_from(text.parse::<SignedDuration>().ok()?)
-        .ok()
-        .filter(|length| *length >= SHORTEST)
+    length(text).filter(|length| *length >= SHORTEST)
 }
 
 impl Failover {
+    /// The length of `handoverDelay`. None stands for a bad one.
+    pub fn delay(&self) -> Option<Duration> {
+        let delay = self.handover_delay.as_deref().map_or(Some(HANDOVER_DELAY), length);
+        delay.filter(|delay| *delay <= LONGEST_HANDOVER_DELAY)
+    }
+
     /// The length of `lostVolumeTimeout`, if it is set and can be read.
     pub fn lost_volume(&self) -> Option<Duration> {
         parse(self.lost_volume_timeout.as_ref()?)

@@ -37,6 +37,8 @@ pub const ELECT: &str = "dragonflydb.io/elect";
 pub const ALLOW_DOWNGRADE: &str = "dragonflydb.io/allow-downgrade";
 /// Annotation on the Service and on masters' PVCs: a copy of `status.record` that outlives the status.
 pub const RECORD: &str = "dragonflydb.io/record";
+/// On Services and pods: a copy of `status.term`.
+pub const TERM: &str = "dragonflydb.io/term";
 /// Annotation on owned objects: the label and annotation keys that the operator put there.
 pub const MANAGED_KEYS: &str = "dragonflydb.io/managed-keys";
 /// Annotation on owned objects: the name under which the operator made or adopted it. A copy has

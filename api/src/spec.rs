@@ -287,6 +287,10 @@ pub struct Snapshot {
     /// Runs `cron` on the master alone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub enable_on_master_only: bool,
+    /// Runs `cron` on the replicas, and on the master only while none is in sync. Needs
+    /// `persistentVolumeClaimSpec`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub enable_on_replicas_only: bool,
     /// How many snapshots to keep in a folder. Unset, old ones go when the next would not fit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]

@@ -61,6 +61,10 @@ pub struct DragonflyStatus {
     /// The operator's record of who is master. It is written before each change of master.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub record: Option<Record>,
+    /// The term of the last operator that took the Lease early and acted on this instance. An
+    /// operator with a lower one stops.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub term: Option<i64>,
 }
 
 impl DragonflyStatus {

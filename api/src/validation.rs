@@ -18,6 +18,9 @@ pub(crate) const TWO_CLAIMS_CURE: &str =
     "set either persistentVolumeClaimSpec or existingPersistentVolumeClaimName, not both";
 pub(crate) const NO_STORAGE_CURE: &str = "cron needs a place to save to; set \
     persistentVolumeClaimSpec, existingPersistentVolumeClaimName or dir";
+pub(crate) const REPLICAS_ONLY_CURE: &str = "enableOnReplicasOnly needs \
+    persistentVolumeClaimSpec, since only the master saves to a shared place, and excludes \
+    enableOnMasterOnly";
 pub(crate) const TWO_BUDGETS_CURE: &str = "set either minAvailable or maxUnavailable, not both";
 
 pub(crate) const ONE_PASSWORD_CURE: &str = "set either passwordFromSecret or generatePassword";
@@ -96,6 +99,11 @@ pub fn validate(name: &str, spec: &DragonflySpec) -> Vec<Problem> {
             .is_some_and(|it| given(&it.internal_traffic_policy) == Some("Local")),
         "spec.serviceSpec.internalTrafficPolicy",
         LOCAL_MASTER_CURE,
+    );
+    found.add(
+        spec.failover.as_ref().is_some_and(|failover| failover.delay().is_none()),
+        "spec.failover.handoverDelay",
+        failover::DELAY_CURE,
     );
     for (field, length) in spec.failover.iter().flat_map(|failover| failover.timeouts()) {
         found.add(length.is_none(), &format!("spec.failover.{field}"), failover::DURATION_CURE);
@@ -219,6 +227,13 @@ impl Findings {
             );
             self.add(nowhere, field, &NO_STORAGE_CURE.replace("cron", "the hook"));
         }
+        self.add(
+            snapshot.enable_on_replicas_only
+                && (snapshot.enable_on_master_only
+                    || snapshot.persistent_volume_claim_spec.is_none()),
+            "spec.snapshot",
+            REPLICAS_ONLY_CURE,
+        );
         if let Some(cron) = snapshot.schedule() {
             self.add(nowhere, "spec.snapshot", NO_STORAGE_CURE);
             self.add(!cron::is_valid(cron), "spec.snapshot.cron", cron::CURE);
@@ -414,6 +429,8 @@ mod tests {
                 json!({"serviceSpec": {"internalTrafficPolicy": "Local"}}),
             ),
             ("spec.failover.lostVolumeTimeout", json!({"failover": {"lostVolumeTimeout": "5"}})),
+            ("spec.failover.handoverDelay", json!({"failover": {"handoverDelay": "6s"}})),
+            ("spec.snapshot", json!({"snapshot": {"dir": "/d", "enableOnReplicasOnly": true}})),
             ("spec.replicas", json!({"replicas": 65})),
             ("spec.imagePullPolicy", json!({"imagePullPolicy": "always"})),
             ("spec.memcachedPort", json!({"memcachedPort": 9999})),

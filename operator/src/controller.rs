@@ -1,4 +1,4 @@
-//! Watches the cluster and, while this process leads, runs one task for each instance.
+//! Watches the cluster and runs one task for each instance. It acts only while this process leads.
 //!
 //! kube's `Controller` is not used: its one store cannot span a list of namespaces, its triggers
 //! share one back-off, and a panic in one reconcile ends them all.
@@ -14,8 +14,8 @@ use prometheus_client::collector::Collector;
 use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
 
+use crate::instance::state::Context;
 use crate::instance::state::reports::UserReports;
-use crate::instance::state::{Context, reachability};
 pub use crate::instance::state::{Settings, Stored, pods};
 use crate::instance::task::Task;
 use crate::k8s::Key;
@@ -84,18 +84,18 @@ impl Controller {
         self.synced().await;
         let mut leadership = self.context.leadership.clone();
         loop {
-            let follow = async { while self.changes.recv().await.is_some() {} };
+            let term = async {
+                leadership.gained().await;
+                info!("leading");
+                self.metrics.leader.set(1);
+                tokio::select! {
+                    () = leadership.lost() => warn!("lost the Lease; standing by"),
+                    () = user::write_statuses(&self.context, &mut self.due_users) => {}
+                }
+            };
             tokio::select! {
-                () = leadership.gained() => {}
-                () = follow => return,
-                () = reachability::keep_up(&self.context) => {}
-            }
-            info!("leading");
-            self.metrics.leader.set(1);
-            tokio::select! {
-                () = leadership.lost() => warn!("lost the Lease; standing by"),
-                () = lead(&self.context, &self.metrics, &mut self.changes) => return,
-                () = user::write_statuses(&self.context, &mut self.due_users) => {}
+                () = term => {}
+                () = run_tasks(&self.context, &self.metrics, &mut self.changes) => return,
             }
             self.metrics.leader.set(0);
         }
@@ -103,7 +103,7 @@ impl Controller {
 }
 
 /// Dropping this ends every instance's task, wherever it is. Each step is safe to stop after.
-async fn lead(
+async fn run_tasks(
     context: &Arc<Context>,
     metrics: &Arc<Metrics>,
     changes: &mut mpsc::UnboundedReceiver<Key>,

@@ -86,6 +86,11 @@ impl Flags {
         }
     }
 
+    /// Where other pods can connect to this one's probes.
+    pub fn probe_address(&self) -> Option<SocketAddr> {
+        Some((*self.pod_ips.first()?, self.health_probe_bind_address.0?.port()).into())
+    }
+
     pub fn default_image(&self) -> String {
         dragonfly_api::given(&self.dragonfly_image).unwrap_or(DEFAULT_IMAGE).into()
     }

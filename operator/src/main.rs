@@ -41,8 +41,9 @@ async fn main() -> Result<()> {
     info!(version = env!("CARGO_PKG_VERSION"), namespaces = ?settings.namespaces, "starting");
     let client = kube::Client::try_from(config)?;
 
-    let mut lease =
-        flags.leader_elect.then(|| Lease::new(client.clone(), &settings.operator_namespace));
+    let mut lease = flags.leader_elect.then(|| {
+        Lease::new(client.clone(), &settings.operator_namespace).reachable_at(flags.probe_address())
+    });
     let leadership = lease.as_ref().map_or_else(Leadership::unconditional, Lease::leadership);
     let metrics = Arc::new(Metrics::default());
     let controller = Controller::start(client, settings, leadership, metrics.clone());

@@ -1,4 +1,4 @@
-//! Keeps clients from staying on a pod that was the master.
+//! Keeps clients from staying on a pod that was the master, or a successor that was called off.
 //!
 //! Each node's kube-proxy moves the Service in its own time, and nothing tells when. A client that
 //! the old route leads to a replica keeps that connection, and gets `READONLY` for good. It cannot
@@ -23,7 +23,11 @@ const BACK_OFF: u32 = 8;
 
 /// By pod UID.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Demoted(BTreeMap<String, Pod>);
+pub(crate) struct Demoted {
+    pods: BTreeMap<String, Pod>,
+    /// When the Service was last seen to lead to each successor.
+    routed: BTreeMap<String, Duration>,
+}
 
 #[derive(Clone, Debug)]
 struct Pod {
@@ -40,25 +44,33 @@ struct Pod {
 impl Demoted {
     pub(crate) fn advance(&mut self, now: Duration, seen: &Observed) {
         let record = seen.latest_record();
-        let mut known = std::mem::take(&mut self.0);
+        let (mut known, mut routed) =
+            (std::mem::take(&mut self.pods), std::mem::take(&mut self.routed));
         for member in seen.members.iter().filter(|pod| !pod.is(&record.master) && !record.standby) {
-            let Some(ago) = member.demoted else { continue };
+            if member.is(&record.successor) && seen.is_pinned_to(member) {
+                self.routed.insert(member.id.uid.clone(), now);
+                continue;
+            }
+            let routed = routed.remove_entry(&member.id.uid);
+            let called_off = routed.as_ref().map(|(_, when)| now.saturating_sub(*when));
+            self.routed.extend(routed);
+            let Some(ago) = member.demoted.into_iter().chain(called_off).min() else { continue };
             let mut pod = known.remove(&member.id.uid).unwrap_or_else(|| Pod::new(now, ago));
             pod.advance(now, ago, member);
-            self.0.insert(member.id.uid.clone(), pod);
+            self.pods.insert(member.id.uid.clone(), pod);
         }
     }
 
     pub(crate) fn stays_shut(&self, now: Duration, member: &Member) -> bool {
-        self.0.get(&member.id.uid).is_some_and(|pod| now < pod.shut_until)
+        self.pods.get(&member.id.uid).is_some_and(|pod| now < pod.shut_until)
     }
 
     pub(crate) fn has_stray_clients(&self, member: &Member) -> bool {
-        self.0.get(&member.id.uid).is_some_and(|pod| pod.is_due)
+        self.pods.get(&member.id.uid).is_some_and(|pod| pod.is_due)
     }
 
     pub(crate) fn disconnected(&mut self, uid: &str) {
-        self.0.get_mut(uid).into_iter().for_each(|pod| pod.is_due = false);
+        self.pods.get_mut(uid).into_iter().for_each(|pod| pod.is_due = false);
     }
 }
 

@@ -5,7 +5,9 @@ mod demoted;
 mod master;
 mod observed;
 mod plan;
+mod reads;
 mod replication;
+mod resyncs;
 mod rollout;
 mod saving;
 mod scaling;
@@ -15,6 +17,7 @@ mod standby;
 mod tests;
 mod timers;
 
+pub use master::ranking::writes_missed;
 pub use master::switchover::Refusal;
 pub use observed::*;
 pub use plan::*;

@@ -38,6 +38,7 @@ pub struct Observed {
     /// Whether the disruption budget is closed, if the instance has the default one.
     pub budget_closed: Option<bool>,
     pub schedule: Option<Schedule>,
+    pub has_read_service: bool,
     pub timeouts: Timeouts,
     pub self_fence: bool,
     pub save_before_stop: SaveBeforeStop,
@@ -65,6 +66,8 @@ pub enum SaveBeforeStop {
 pub enum Schedule {
     EveryPod,
     MasterOnly,
+    /// The master too, while no replica is in sync.
+    ReplicasOnly,
 }
 
 #[derive(Clone, Debug)]
@@ -155,6 +158,12 @@ pub struct Server {
     pub role: Role,
     /// The position in that master's journal. A replica has none until a full sync has ended.
     pub offset: Option<u64>,
+    /// A replica's position in the journal of each of that master's threads, where it is known.
+    pub thread_offsets: Vec<u64>,
+    /// It had a partial sync, and nothing has shown that it missed no write in that.
+    pub unproven: bool,
+    /// It can hold its clients' commands, and let them go on.
+    pub can_pause: bool,
     pub loading: bool,
     pub keys: u64,
     /// The keys with no expiry, which a master and a caught-up replica agree on.

@@ -24,11 +24,25 @@ pub struct Plan {
 pub enum Step {
     /// Store the record by compare-and-swap. A cause marks a change that people will ask about.
     Record(Record, Option<Cause>),
-    /// Shut the door, and close every client's connection.
     /// Set `maxclients` to 0, which shuts the door, and close the clients' connections.
     Fence(PodId),
     /// Put `maxclients` back, which opens the door.
     Open(PodId),
+    /// Hold the successor's commands until it is resumed, or the steps end.
+    Pause(PodId),
+    /// Give the nodes time to apply the new route. Then hold the master's writes, let the successor
+    /// catch up, and close the master's clients.
+    MoveClients {
+        master: PodId,
+        successor: PodId,
+    },
+    /// Point at the promoted successor those siblings that stopped exactly where it did, by a
+    /// partial sync. Then end both pauses.
+    Resume {
+        master: PodId,
+        successor: PodId,
+        siblings: Vec<PodId>,
+    },
     /// Give the successor a moment to reach the fenced master's offset, and fail if it does not.
     CatchUp {
         master: PodId,

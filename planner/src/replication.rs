@@ -2,11 +2,10 @@
 
 use dragonfly_api::Record;
 
-use crate::master::ranking::Ranking;
 use crate::master::{cold_start, lineage};
-use crate::timers::{REPLICA_PATIENCE, SPARE_COPY_WAIT, STUCK, Since};
+use crate::timers::STUCK;
 use crate::{
-    Answering, Eviction, Label, Marks, Member, Observed, Report, Role, Step, SyncState, View,
+    Answering, Eviction, Label, Marks, Member, Observed, Report, Role, Step, SyncState, View, reads,
 };
 
 pub(crate) fn state(seen: &Observed, master: Answering, member: &Member) -> SyncState {
@@ -16,6 +15,7 @@ pub(crate) fn state(seen: &Observed, master: Answering, member: &Member) -> Sync
     let Some(server) = member
         .server()
         .filter(|server| server.follows(&master) && server.replid == master.server.replid)
+        .filter(|server| !server.unproven)
     else {
         return SyncState::without_master(member);
     };
@@ -119,7 +119,7 @@ pub(crate) fn repairs(view: &View, master: Answering, resyncs: &[Answering]) -> 
             if state == SyncState::Synced && !server.open && server.pending_follow.is_none() {
                 steps.extend((!view.timers.stays_shut(member)).then(|| Step::Open(id())));
             } else if !server.is_master()
-                && !server.is_complete()
+                && (!server.is_complete() || reads::are_stale(view, member, state))
                 && state != SyncState::Disconnected
                 && server.takes_clients()
             {
@@ -133,16 +133,22 @@ pub(crate) fn repairs(view: &View, master: Answering, resyncs: &[Answering]) -> 
     steps
 }
 
+pub(crate) fn is_copy(
+    seen: &Observed,
+    master: Answering,
+    resyncs: &[Answering],
+    pod: &Member,
+) -> bool {
+    state(seen, master, pod) == SyncState::Synced && resyncs.iter().all(|live| live.id != pod.id)
+}
+
 /// Readiness lags by up to 20 s, and some pods' probes pass in mid-sync. Meanwhile the budget
 /// would count them, and let the only complete copy be evicted.
 fn pdb(seen: &Observed, master: Answering, resyncs: &[Answering]) -> Option<Step> {
     let others =
         || seen.members.iter().filter(|member| member.id != master.id && !member.terminating);
-    let is_copy = |member: &Member| {
-        state(seen, master, member) == SyncState::Synced
-            && resyncs.iter().all(|live| live.id != member.id)
-    };
-    let closed = others().any(|member| member.ready) && !others().any(is_copy);
+    let closed = others().any(|member| member.ready)
+        && !others().any(|member| is_copy(seen, master, resyncs, member));
     (seen.budget_closed? != closed).then_some(Step::CloseBudget(closed))
 }
 
@@ -164,61 +170,6 @@ fn is_stuck(view: &View, master: Answering, member: &Member) -> bool {
     !member.terminating
         && !view.record.passed_over.contains(&member.id.name)
         && hung_for.is_some_and(|lasted| lasted >= STUCK)
-}
-
-#[derive(Default)]
-pub(crate) struct Resyncs<'a> {
-    /// The pods to point at the master now.
-    pub due: Vec<Answering<'a>>,
-    /// A full sync begins by flushing, so the best spare copy waits until another pod is synced,
-    /// as long as one is on its way.
-    pub spare: Option<&'a Member>,
-}
-
-pub(crate) fn resyncs<'a>(view: &View<'a>, master: Answering<'a>) -> Resyncs<'a> {
-    let View { seen, record, timers } = view;
-    // A master that is about to go would leave them with fragments.
-    if master.terminating {
-        return Resyncs::default();
-    }
-    let others =
-        || seen.members.iter().filter(|member| member.id != master.id && !member.terminating);
-    let needs_resync = |live: &Answering| {
-        let astray = state(seen, master, live) == SyncState::Detached;
-        (astray || timers.lasted(Since::Ailing(live.id.uid.clone()), REPLICA_PATIENCE))
-            && live.server.pending_follow.is_none()
-            && !held_aside(view, master).any(|late| late.id == live.id)
-    };
-    let mut pods: Vec<_> = others().filter_map(Member::live).filter(needs_resync).collect();
-
-    let ranking = Ranking::new(view);
-    // Cluster-aware clients get round the door, and only a demotion keeps them from writing.
-    let is_written_to = |live: &Answering| live.server.is_master() && live.server.has_clients;
-    let copies = pods
-        .iter()
-        .filter(|live| live.server.is_complete() && live.server.keys > 0 && !is_written_to(live));
-    let Some(spare) = copies.max_by_key(|live| ranking.rank(**live)).map(|live| live.member) else {
-        return Resyncs { due: pods, spare: None };
-    };
-    let is_queued = |member: &Member| pods.iter().any(|live| live.id == member.id);
-    let rest = || others().filter(|member| member.id != spare.id);
-    let has_synced =
-        rest().any(|member| state(seen, master, member) == SyncState::Synced && !is_queued(member));
-    let is_on_its_way = |member: &Member| match state(seen, master, member) {
-        SyncState::Syncing => true,
-        _ if is_queued(member)
-            || member.server().is_some_and(|server| server.pending_follow.is_some()) =>
-        {
-            true
-        }
-        SyncState::Down | SyncState::Loading | SyncState::Disconnected => {
-            !timers.lasted(Since::Epoch(record.epoch), SPARE_COPY_WAIT)
-        }
-        _ => false,
-    };
-    let waits = !has_synced && rest().any(is_on_its_way);
-    pods.retain(|live| !waits || live.id != spare.id);
-    Resyncs { due: pods, spare: waits.then_some(spare) }
 }
 
 pub(crate) fn mark_replica(

@@ -9,6 +9,10 @@ pub(crate) fn repairs(
     state: impl Fn(Answering) -> SyncState,
 ) -> Vec<Step> {
     let mut steps = Vec::new();
+    let replica_saves = seen.live().any(|live| {
+        let is_replica = writer.is_some_and(|writer| writer.id != live.id) && !live.terminating;
+        is_replica && live.storage == Storage::Own && state(live) == SyncState::Synced
+    });
     for live in seen.live().filter(|live| live.server.pending_follow.is_none()) {
         let is_writer = writer.is_some_and(|writer| writer.id == live.id);
         let may_save = match live.storage {
@@ -25,9 +29,11 @@ pub(crate) fn repairs(
 
         let on_schedule =
             seen.schedule.filter(|_| writer.is_some() && !live.terminating).map(|schedule| {
-                let has_own_place =
-                    schedule == Schedule::EveryPod && live.storage != Storage::Shared;
-                live.storage != Storage::Foreign && (is_writer || has_own_place)
+                let saves = match is_writer {
+                    true => schedule != Schedule::ReplicasOnly || !replica_saves,
+                    false => schedule != Schedule::MasterOnly && live.storage != Storage::Shared,
+                };
+                saves && live.storage != Storage::Foreign
             });
         let wrong = on_schedule.filter(|saves| *saves != live.server.saves_on_schedule);
         steps.extend(wrong.map(|saves| Step::Schedule(live.id.clone(), saves)));

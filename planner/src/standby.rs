@@ -7,8 +7,8 @@ use dragonfly_api::Record;
 
 use crate::master::{change, incumbent};
 use crate::{
-    Answering, Cause, Member, Plan, Role, Step, SyncState, Verdict, View, replication, rollout,
-    saving, scaling,
+    Answering, Cause, Member, Plan, Role, Step, SyncState, Verdict, View, reads, replication,
+    rollout, saving, scaling,
 };
 
 /// Following begins by flushing, so an instance with data of its own is left as it is.
@@ -58,7 +58,10 @@ pub(crate) fn plan(view: &View, source: &str) -> Plan {
     let cause = (!view.record.standby).then_some(Cause::Standby);
     let mut steps =
         Vec::from_iter((record != seen.record).then(|| Step::Record(record.clone(), cause)));
-    steps.extend(front.iter().flat_map(|front| change::route(view, *front, &record, false)));
+    steps.extend(front.iter().flat_map(|front| {
+        let serves_reads = reads::need_master(seen, *front, |pod| state(pod) == SyncState::Synced);
+        change::route(view, *front, &record, serves_reads)
+    }));
 
     let mut repairs = saving::repairs(seen, front, |live| state(&live));
     for live in seen.live().filter(|live| !live.terminating && live.server.pending_follow.is_none())

@@ -38,8 +38,6 @@ impl Default for Timeouts {
     }
 }
 
-/// A deletion is an endpoint change, and kube-proxy holds the next one back for a second.
-pub(crate) const PROXY_HOLD: Duration = Duration::from_millis(1100);
 /// The time between two attempts at a handover, each of which pauses writes. It doubles with each
 /// that is called off, unless the master is terminating.
 pub(crate) const HANDOVER_PAUSE: Duration = Duration::from_secs(2);
@@ -61,7 +59,7 @@ pub(crate) const POLICY_WAIT: Duration = Duration::from_secs(10);
 /// By then a replica has applied all that a dead master had sent it.
 const DRAINED: Duration = Duration::from_secs(1);
 /// By then a full sync is past its greeting and its flush.
-const SYNC_BEGUN: Duration = Duration::from_secs(3);
+pub(crate) const SYNC_BEGUN: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Since {
@@ -71,7 +69,6 @@ pub(crate) enum Since {
     Electable(Option<String>, Option<i64>),
     /// The recorded master's process, which has this id, was seen to have ended.
     Ended(String),
-    Terminating(String),
     OpenButUnready(String),
     Ailing(String),
     /// Neither loading nor a Ready, synced copy.
@@ -105,6 +102,8 @@ pub struct Timers {
     /// What each pod last reported, by UID.
     offsets: BTreeMap<String, u64>,
     keys: BTreeMap<String, u64>,
+    /// When each pod was last pointed at the master.
+    follows: BTreeMap<String, Duration>,
     pub(crate) demoted: Demoted,
     /// The master's id, and the epoch in which it was first seen.
     reign: Option<(String, i64)>,
@@ -141,9 +140,6 @@ impl Timers {
         for live in seen.live() {
             let uid = &live.id.uid;
             holding.push(Since::Answering(uid.clone()));
-            if live.terminating {
-                holding.push(Since::Terminating(uid.clone()));
-            }
             if live.server.open && !live.ready {
                 holding.push(Since::OpenButUnready(uid.clone()));
             }
@@ -171,13 +167,36 @@ impl Timers {
         let keys = seen.live().map(|live| (live.id.uid.clone(), live.server.keys)).collect();
         let mut demoted = std::mem::take(&mut self.demoted);
         demoted.advance(now, seen);
-        *self = Self { now, started, offsets, keys, demoted, reign };
+        let mut follows = std::mem::take(&mut self.follows);
+        follows.retain(|uid, _| seen.members.iter().any(|pod| pod.id.uid == *uid));
+        *self = Self { now, started, offsets, keys, follows, demoted, reign };
+    }
+
+    /// For an operator that begins to lead. It keeps only the evidence that a failover needs: it
+    /// has looked too rarely for the rest, and the other waits are for its own steps to work.
+    pub fn take_over(&mut self) {
+        self.started.retain(|since, _| {
+            use Since::{Answering, Drained, Ended, FedWhileSilent, OffsetMoved};
+            matches!(
+                since,
+                Answering(_) | OffsetMoved(..) | Drained(_) | FedWhileSilent(_) | Ended(_)
+            )
+        });
+        (self.demoted, self.reign) = Default::default();
+    }
+
+    pub(crate) fn last_follow(&self, pod: &Member) -> Option<Duration> {
+        self.follows.get(&pod.id.uid).copied()
     }
 
     /// Takes in a step that has worked, where no report would show that.
     pub fn note(&mut self, step: &Step) {
-        if let Step::Disconnect(pod) = step {
-            self.demoted.disconnected(&pod.uid);
+        match step {
+            Step::Disconnect(pod) => self.demoted.disconnected(&pod.uid),
+            Step::Follow { replica, .. } => {
+                self.follows.insert(replica.uid.clone(), self.now);
+            }
+            _ => {}
         }
     }
 

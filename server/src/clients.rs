@@ -52,6 +52,16 @@ impl<'a> Client<'a> {
         ["127.0.0.1", "::1", "::ffff:127.0.0.1"].contains(&host)
     }
 
+    /// One that may have come through a Service.
+    pub(crate) fn is_remote(&self) -> bool {
+        self.is_behind_door() && !self.is_local()
+    }
+
+    /// A connection on which an operator sends commands.
+    pub(crate) fn is_session(&self) -> bool {
+        self.is_on_admin_port() && [CLIENT_NAME, FOLLOW_NAME].contains(&self.field("name"))
+    }
+
     pub(crate) fn is_own_script(&self) -> bool {
         self.is_on_admin_port() && self.is_local()
     }

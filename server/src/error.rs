@@ -4,7 +4,7 @@ use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
 
 use redis::RedisError;
 
-use crate::session::CATCH_UP_DEADLINE;
+use crate::handover::CATCH_UP_DEADLINE;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -43,6 +43,8 @@ struct Pace {
     /// The number of replicas that the pod's self-fence must hear, once that is known. It is told
     /// by the connection's name, so the pod can see both the number and whether we still speak.
     required_replicas: Option<usize>,
+    /// Counts the requests for a new connection.
+    renewals: u32,
 }
 
 /// Watches one address until it is dropped, and wakes the instance when the contact changes.
@@ -56,7 +58,8 @@ pub struct Heartbeat {
 impl Heartbeat {
     pub fn start(endpoint: Endpoint, wake: Arc<Notify>) -> Self {
         let (report, contact) = watch::channel(Contact::Answering);
-        let (pace, paced) = watch::channel(Pace { beat: REPLICA_BEAT, required_replicas: None });
+        let (pace, paced) =
+            watch::channel(Pace { beat: REPLICA_BEAT, required_replicas: None, renewals: 0 });
         let was_reached = Arc::<AtomicBool>::default();
         let beat = Beat {
             endpoint,
@@ -85,10 +88,18 @@ impl Heartbeat {
         self.pace.send_modify(|_| ());
     }
 
+    /// The self-fence goes by the newest connection, which may be that of the leader before.
+    pub fn renew(&self) {
+        self.pace.send_modify(|pace| pace.renewals = pace.renewals.wrapping_add(1));
+    }
+
     pub fn set_pace(&self, beat: Duration, required_replicas: Option<usize>) {
         self.pace.send_if_modified(|current| {
-            let pace =
-                Pace { beat, required_replicas: required_replicas.or(current.required_replicas) };
+            let pace = Pace {
+                beat,
+                required_replicas: required_replicas.or(current.required_replicas),
+                ..*current
+            };
             std::mem::replace(current, pace) != pace
         });
     }
@@ -227,15 +238,18 @@ impl Beat {
             None => return End::Abandoned,
         };
         let mut stream = BufReader::with_capacity(128, stream);
-        let (mut named, mut reply) = (None, Vec::new());
+        let (mut named, mut reply, renewals) = (None, Vec::new(), self.pace.borrow().renewals);
         loop {
             let pace = *self.pace.borrow_and_update();
+            if pace.renewals != renewals {
+                return End::Abandoned;
+            }
             let request = match pace.required_replicas {
                 _ if named.replace(pace.required_replicas) == Some(pace.required_replicas) => {
                     BEAT.into()
                 }
                 Some(replicas) => format!("CLIENT SETNAME {CLIENT_NAME}:guard={replicas}\r\n"),
-                None => format!("CLIENT SETNAME {CLIENT_NAME}\r\n"),
+                None => format!("CLIENT SETNAME {CLIENT_NAME}:heartbeat\r\n"),
             };
             let sent = Instant::now();
             self.unanswered_since.get_or_insert(sent);

@@ -5,20 +5,24 @@ mod clients;
 mod connection;
 mod endpoint;
 mod error;
+mod handover;
 mod heartbeat;
 mod info;
 mod network;
+mod reading;
 mod saving;
 mod session;
 pub mod tls;
 
 pub use endpoint::{Endpoint, Keyring, Protection};
 pub use error::Error;
+pub use handover::Held;
 pub use heartbeat::{Contact, Heartbeat, MASTER_BEAT, REPLICA_BEAT};
 pub use info::{ENDS_ON_FAILED_LOAD, Info, Memory, OLDEST_VERSION, SHOWS_OFFSET, Version};
 pub use network::{Network, Stream};
+pub use reading::Reading;
 pub use saving::Saves;
-pub use session::{DEADLINE, Door, Login, Reading, Session};
+pub use session::{DEADLINE, Door, Login, Session};
 
 pub const CLIENT_PORT: u16 = 6379;
 pub const ADMIN_PORT: u16 = 9999;

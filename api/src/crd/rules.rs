@@ -94,6 +94,18 @@ pub(super) fn add(root: &mut JSONSchemaProps) {
         );
         push(root, path, rule, failover::DURATION_CURE);
     }
+    let rule = format!(
+        "self != '' && self.matches('{}') && duration(self) <= duration('5s')",
+        failover::DURATION_PATTERN
+    );
+    push(root, "spec.failover.handoverDelay", rule, failover::DELAY_CURE);
+    let is_on = |field| format!("has(self.{field}) && self.{field}");
+    let rule = format!(
+        "!({}) || (has(self.persistentVolumeClaimSpec) && !({}))",
+        is_on("enableOnReplicasOnly"),
+        is_on("enableOnMasterOnly")
+    );
+    push(root, "spec.snapshot", rule, validation::REPLICAS_ONLY_CURE);
     let unchanged = "(oldSelf.hasValue() && oldSelf.value() == self)";
     push(
         root,

@@ -47,7 +47,8 @@ pub(super) fn owned(blueprint: Blueprint, extra: Metadata) -> Metadata {
     }
     labels.insert(keys::INSTANCE.into(), blueprint.name.into());
     labels.remove(keys::SERVICE);
-    annotations.retain(|key, _| ![keys::RECORD, keys::SOLE_COPY].contains(&key.as_str()));
+    annotations
+        .retain(|key, _| ![keys::RECORD, keys::SOLE_COPY, keys::TERM].contains(&key.as_str()));
     Metadata { labels, annotations }
 }
 

@@ -33,7 +33,7 @@ pub fn spec_digest(spec: &DragonflySpec) -> String {
     let mut spec = spec.clone();
     spec.authentication.iter_mut().for_each(|auth| auth.password_overlap = None);
     if let Some(snapshot) = &mut spec.snapshot {
-        snapshot.enable_on_master_only = false;
+        (snapshot.enable_on_master_only, snapshot.enable_on_replicas_only) = (false, false);
         snapshot
             .persistent_volume_claim_spec
             .iter_mut()

@@ -21,6 +21,7 @@ use super::status::permissions;
 use crate::build::{Kind, merge};
 use crate::k8s::Key;
 use crate::k8s::condition::Finding;
+use crate::k8s::lease::Term;
 use crate::k8s::request::{Error, FAILOVER, Lane};
 use crate::telemetry::metrics::Metrics;
 
@@ -50,6 +51,10 @@ impl Clock for InCluster {
 impl Kubernetes for InCluster {
     fn is_leading(&self) -> bool {
         self.context.leadership.is_held()
+    }
+
+    fn term(&self) -> Term {
+        self.context.leadership.term()
     }
 
     fn cached(&self) -> Option<KubeState> {
@@ -113,7 +118,19 @@ impl Kubernetes for InCluster {
             Write::Label { pod, marks } => {
                 let labels = json!({keys::ROLE: marks.role.map(|role| role.as_str()), keys::SYNCED_REPLICA: marks.synced.then_some("true"), "master-ip": Value::Null});
                 let patch = Patch::Merge(
-                    json!({"metadata": {"uid": pod.uid, "labels": labels, "annotations": {keys::MASTER_IP: marks.master_ip}}}),
+                    json!({"metadata": {"resourceVersion": pod.resource_version(), "labels": labels, "annotations": {keys::MASTER_IP: marks.master_ip}}}),
+                );
+                context
+                    .pods
+                    .written(key, lane.write(pods.patch(&pod.name_any(), &params, &patch)).await?);
+            }
+            Write::ServiceTerm { service, term } => {
+                let patch = json!({"metadata": {"annotations": {keys::TERM: term.to_string()}}});
+                self.patch(Kind::Service, &service.metadata, patch, lane).await?;
+            }
+            Write::PodTerm { pod, term } => {
+                let patch = Patch::Merge(
+                    json!({"metadata": {"uid": pod.uid, "annotations": {keys::TERM: term.to_string()}}}),
                 );
                 context
                     .pods
@@ -131,11 +148,13 @@ impl Kubernetes for InCluster {
                     .written(key, lane.write(pods.patch_status(&pod.name, &params, &patch)).await?);
             }
             Write::Delete { pod, grace_seconds: grace_period_seconds } => {
-                let preconditions =
-                    Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
+                let preconditions = Some(Preconditions {
+                    uid: pod.uid(),
+                    resource_version: pod.resource_version(),
+                });
                 let params =
                     DeleteParams { grace_period_seconds, preconditions, ..Default::default() };
-                lane.write(pods.delete(&pod.name, &params)).await?;
+                lane.write(pods.delete(&pod.name_any(), &params)).await?;
             }
         }
         Ok(())

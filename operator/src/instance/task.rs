@@ -86,12 +86,20 @@ async fn run(
             report.send_replace(Some(latest));
             wakes.reconcile.notify_one();
         };
-        let loops = async {
+        let while_leading = async {
+            context.leadership.clone().gained().await;
+            wakes.reconcile.notify_one();
             tokio::join!(
                 endpoint_slices::remove_restored(&context, &key, &uid, &wakes.endpoint_slices),
-                Reconciler::new(environment.clone(), &uid, wakes.reconcile.clone()).run(),
                 Resources::new(&context, &key, &uid).run(&wakes.resources, report),
+            )
+        };
+        // A follower runs these too, so that it has the heartbeats and the passwords when it leads.
+        let loops = async {
+            tokio::join!(
+                Reconciler::new(environment.clone(), &uid, wakes.reconcile.clone()).run(),
                 environment.server_config.run(&wakes.server_config),
+                while_leading,
             )
         };
         if AssertUnwindSafe(loops).catch_unwind().await.is_err() {

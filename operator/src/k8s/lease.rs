@@ -1,6 +1,10 @@
 //! Leader election, by client-go's rules: the Lease is replaced at the version read, and expiry is
 //! timed on the local clock from when it was last seen to change.
+//!
+//! One rule is added. A holder that states its address says that it honours terms, and may lose the
+//! Lease early, when it has missed a renewal and that address has stopped answering.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -8,9 +12,11 @@ use futures::future::select_ok;
 use k8s_openapi::api::coordination::v1::{Lease as Record, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use kube::api::{Api, ObjectMeta, PostParams};
+use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{info, warn};
 
 use super::request::{self, LEASE};
@@ -23,11 +29,44 @@ const MARGIN: Duration = Duration::from_secs(1);
 /// A write that is this much later than usual may be on a dead connection, so it is sent again.
 const RESEND: Duration = Duration::from_secs(2);
 const RENEW: Duration = Duration::from_secs(1);
-const POLL: Duration = Duration::from_millis(500);
+const POLL: Duration = Duration::from_millis(250);
+/// A renewal counts as missed this long before the Lease would expire.
+const MISSED: Duration = Duration::from_millis(3750);
+/// The holder's kernel takes a connection within this time, however busy its process is.
+const DIAL: Duration = Duration::from_millis(300);
+/// Holds `IDENTITY ADDRESS`. Other operators leave it in place, and so it names another holder.
+const ADDRESS: &str = "dragonflydb.io/holder-address";
+
+/// One process's time as the leader.
+#[derive(Clone, Copy, Debug)]
+pub struct Term {
+    /// Higher than any before it.
+    pub number: i64,
+    /// Until then the leader before may still be acting.
+    pub overlaps_until: Instant,
+    /// When the last renewal that worked was sent.
+    pub renewed: Instant,
+}
+
+impl Term {
+    fn alone() -> Self {
+        Self { number: 0, overlaps_until: Instant::now(), renewed: Instant::now() }
+    }
+
+    pub fn overlaps(&self) -> bool {
+        Instant::now() < self.overlaps_until
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Hold {
+    until: Instant,
+    term: Term,
+}
 
 /// Whether this process may act. It lapses by the clock, so a frozen process wakes up without it.
 #[derive(Clone)]
-pub struct Leadership(Option<watch::Receiver<Instant>>);
+pub struct Leadership(Option<watch::Receiver<Hold>>);
 
 impl Leadership {
     pub fn unconditional() -> Self {
@@ -35,22 +74,29 @@ impl Leadership {
     }
 
     pub fn is_held(&self) -> bool {
-        self.0.as_ref().is_none_or(|until| Instant::now() < *until.borrow())
+        self.0.as_ref().is_none_or(|hold| Instant::now() < hold.borrow().until)
+    }
+
+    pub fn term(&self) -> Term {
+        self.0.as_ref().map_or_else(Term::alone, |hold| hold.borrow().term)
     }
 
     pub async fn gained(&mut self) {
-        if let Some(until) = &mut self.0
-            && until.wait_for(|until| Instant::now() < *until).await.is_err()
+        if let Some(hold) = &mut self.0
+            && hold.wait_for(|hold| Instant::now() < hold.until).await.is_err()
         {
             std::future::pending().await
         }
     }
 
     pub async fn lost(&self) {
-        let Some(until) = &self.0 else { return std::future::pending().await };
+        let Some(mut hold) = self.0.clone() else { return std::future::pending().await };
         while self.is_held() {
-            let deadline = *until.borrow();
-            sleep_until(deadline).await;
+            let deadline = hold.borrow_and_update().until;
+            tokio::select! {
+                () = sleep_until(deadline) => {}
+                Ok(()) = hold.changed() => {}
+            }
         }
     }
 }
@@ -58,7 +104,11 @@ impl Leadership {
 pub struct Lease {
     api: Api<Record>,
     identity: String,
-    until: watch::Sender<Instant>,
+    hold: watch::Sender<Hold>,
+    /// A port of this process that others can connect to.
+    address: Option<SocketAddr>,
+    /// The address at which a holder last took a connection. One that never did may be behind a policy.
+    reached: Option<SocketAddr>,
     /// The record as last read or written, and since when its spec has been so.
     seen: Option<(Record, Instant)>,
     /// How long the last writes took. An admission webhook may hold each for many seconds.
@@ -73,14 +123,25 @@ impl Lease {
         Self {
             api: Api::namespaced(client, namespace),
             identity,
-            until: watch::Sender::new(Instant::now()),
+            hold: watch::Sender::new(Hold { until: Instant::now(), term: Term::alone() }),
+            address: None,
+            reached: None,
             seen: None,
             delay: Duration::ZERO,
         }
     }
 
+    /// Lets a follower take the Lease early, once nothing answers at `address`.
+    pub fn reachable_at(self, address: Option<SocketAddr>) -> Self {
+        Self { address, ..self }
+    }
+
     pub fn leadership(&self) -> Leadership {
-        Leadership(Some(self.until.subscribe()))
+        Leadership(Some(self.hold.subscribe()))
+    }
+
+    fn hold_at_most(&self, until: Instant) {
+        self.hold.send_modify(|hold| hold.until = until.min(hold.until));
     }
 
     /// Takes the Lease whenever it is free, and renews it. Never returns.
@@ -126,14 +187,35 @@ impl Lease {
         Some(*since + seconds.map_or(DURATION, Duration::from_secs))
     }
 
+    fn holders_address(&self) -> Option<SocketAddr> {
+        let (identity, address) =
+            self.seen.as_ref()?.0.annotations().get(ADDRESS)?.split_once(' ')?;
+        address.parse().ok().filter(|_| self.holder() == Some(identity))
+    }
+
+    async fn is_holder_gone(&mut self, expiry: Instant) -> bool {
+        let Some(address) = self.holders_address() else { return false };
+        let (was_reached, has_missed) =
+            (self.reached == Some(address), Instant::now() + MISSED >= expiry);
+        if was_reached && !has_missed {
+            return false;
+        }
+        let answers = matches!(timeout(DIAL, TcpStream::connect(address)).await, Ok(Ok(_)));
+        self.reached = answers.then_some(address).or(self.reached);
+        was_reached && !answers
+    }
+
     /// `in_step` says that the last write was ours, so that there is no need to read first.
     async fn attempt(&mut self, in_step: bool) -> Result<bool, request::Error> {
         if !in_step {
             self.read().await?;
         }
-        if self.expiry().is_some_and(|at| Instant::now() < at) {
-            self.until.send_replace(Instant::now());
-            return Ok(false);
+        let expiry = self.expiry().filter(|at| Instant::now() < *at);
+        if let Some(expiry) = expiry {
+            self.hold_at_most(Instant::now());
+            if !self.is_holder_gone(expiry).await {
+                return Ok(false);
+            }
         }
         let taking = self.holder() != Some(&self.identity);
         let exists = self
@@ -148,10 +230,22 @@ impl Lease {
             },
         };
         let now = Some(MicroTime(Timestamp::now()));
+        if taking {
+            // Set before the write, which may be stored even if no reply comes.
+            let overlaps_until = expiry.unwrap_or_else(Instant::now);
+            self.hold.send_modify(|hold| hold.term.overlaps_until = overlaps_until);
+        }
+        let mut term = self.hold.borrow().term;
+        // Not while two may be acting, so that there are never three.
+        if let Some(address) = self.address.filter(|_| !term.overlaps()) {
+            record.annotations_mut().insert(ADDRESS.into(), format!("{} {address}", self.identity));
+        }
         let spec = record.spec.get_or_insert_with(LeaseSpec::default);
         if taking {
             spec.holder_identity = Some(self.identity.clone());
-            spec.acquire_time.clone_from(&now);
+            // It is the term, so it must rise even if the clocks differ.
+            let next = spec.acquire_time.take().and_then(|last| last.0.checked_add(POLL).ok());
+            spec.acquire_time = now.clone().max(next.map(MicroTime));
             spec.lease_transitions =
                 Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
@@ -159,19 +253,20 @@ impl Lease {
         let duration = DURATION + Duration::from_secs(self.delay.as_secs() * 2);
         spec.lease_duration_seconds = i32::try_from(duration.as_secs()).ok();
         spec.renew_time = now;
+        term.number = spec.acquire_time.as_ref().map_or(0, |time| time.0.as_millisecond());
 
         let sent = Instant::now();
         let until = sent + duration - MARGIN;
         // A shorter duration may be stored even if no reply comes.
-        self.until.send_modify(|held| *held = until.min(*held));
+        self.hold_at_most(until);
         let written = self.write(&record, exists).await;
         if matches!(&written, Ok(_) | Err(request::Error::Refused(_))) {
             self.delay = sent.elapsed().max(self.delay * 3 / 4);
         }
         self.seen = Some((written?, sent));
-        self.until.send_replace(until);
+        self.hold.send_replace(Hold { until, term: Term { renewed: sent, ..term } });
         if taking {
-            info!(identity = self.identity, "took the Lease");
+            info!(identity = self.identity, early = term.overlaps(), "took the Lease");
         }
         Ok(true)
     }
@@ -208,9 +303,12 @@ impl Lease {
 
     /// Lets a follower take over without waiting for the expiry.
     pub async fn release(mut self) {
-        self.until.send_replace(Instant::now());
+        self.hold_at_most(Instant::now());
+        // The next leader would know nothing of an overlap.
+        let overlaps = self.hold.borrow().term.overlaps();
         // A renewal may have been cut short, so the version in hand may be old.
-        if self.holder() != Some(&self.identity)
+        if overlaps
+            || self.holder() != Some(&self.identity)
             || self.read().await.is_err()
             || self.holder() != Some(&self.identity)
         {

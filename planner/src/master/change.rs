@@ -1,12 +1,13 @@
-//! The one path that changes the master: record, fence, catch up, promote, route.
+//! The one path that changes the master: record, fence, catch up, promote. A failover routes after
+//! that. A handover routes before it, to a successor that makes its clients wait.
 
 use dragonfly_api::Record;
 
 use super::evidence::is_given_up;
 use super::{cold_start, handover, incumbent, lineage, switchover};
 use crate::{
-    Answering, Cause, Eviction, Label, Marks, Member, Plan, Step, Verdict, View, replication,
-    rollout, saving, scaling, stalls,
+    Answering, Cause, Eviction, Label, Marks, Member, Plan, Step, Verdict, View, reads,
+    replication, resyncs, rollout, saving, scaling, stalls,
 };
 
 pub(crate) fn keep_or_hand_over(view: &View, master: Answering) -> Plan {
@@ -92,6 +93,22 @@ fn plan_promotion(
         ..view.record.clone()
     };
     let mut steps = vec![Step::Record(intent.clone(), Some(cause))];
+    // Leaving the read Service is an endpoint change, which would hold back the one that matters.
+    let mut routing = route(view, successor, &intent, successor.marks.synced);
+    // Behind a door that is shut already, there are no clients to move.
+    let moved = from.filter(|master| {
+        master.server.open
+            && successor.server.open
+            && master.server.can_pause
+            && successor.server.can_pause
+    });
+    if let Some(master) = moved {
+        let before_pin = routing.iter().position(|step| matches!(step, Step::Route(..)));
+        routing.insert(before_pin.unwrap_or_default(), Step::Pause(id.clone()));
+        steps.append(&mut routing);
+        steps.push(Step::MoveClients { master: master.id.clone(), successor: id.clone() });
+    }
+    // Any client may end a pause, so it is the fence that keeps a second writer out.
     steps.extend(fence_rivals(view, successor));
     if let Some(master) = from {
         steps.push(Step::CatchUp { master: master.id.clone(), successor: id.clone() });
@@ -101,8 +118,12 @@ fn plan_promotion(
         steps.push(Step::Open(id.clone()));
     }
     steps.push(Step::Promote(id.clone()));
-    // Leaving the read Service is an endpoint change, which would hold back the one that matters.
-    steps.extend(route(view, successor, &intent, successor.marks.synced));
+    steps.extend(moved.map(|master| Step::Resume {
+        master: master.id.clone(),
+        successor: id.clone(),
+        siblings: handover::siblings(view, master, successor),
+    }));
+    steps.append(&mut routing);
     Plan { steps, ..Plan::idle(view.seen, Verdict::Promoting(id.clone())) }
 }
 
@@ -127,7 +148,6 @@ fn serve(view: &View, master: Answering, record: Record, cause: Option<Cause>) -
     if !master.server.open && (!master.terminating || cause.is_some()) {
         steps.push(Step::Open(master.id.clone()));
     }
-    steps.extend(route(view, master, &record, false));
 
     let routed = master.server.open
         && master.is_labelled_master()
@@ -140,7 +160,7 @@ fn serve(view: &View, master: Answering, record: Record, cause: Option<Cause>) -
     let labelled =
         unreached().filter(|member| member.is_labelled_master() && is_given_up(view, member));
     let mut repairs: Vec<_> = labelled.filter(|_| replaced.is_none()).map(evict).collect();
-    let mut resyncs = replication::resyncs(view, master);
+    let mut resyncs = resyncs::plan(view, master);
     // The PVCs are what is left after a deletion, and they must know which of them is the newest.
     let is_unstamped = seen
         .claims
@@ -157,6 +177,12 @@ fn serve(view: &View, master: Answering, record: Record, cause: Option<Cause>) -
     resyncs.due.retain(|live| {
         size.is_none_or(|size| live.ordinal < size) && outdated.iter().all(|pod| pod.id != live.id)
     });
+    let serves_reads = reads::need_master(seen, master, |member| {
+        replication::is_copy(seen, master, &resyncs.due, member)
+            && size.is_none_or(|size| member.ordinal < size)
+            && outdated.iter().all(|pod| pod.id != member.id)
+    });
+    steps.extend(route(view, master, &record, serves_reads));
     repairs.extend(replication::repairs(view, master, &resyncs.due));
     repairs.extend(saving::repairs(seen, Some(master), |live| {
         replication::state(seen, master, &live)

@@ -1,8 +1,10 @@
 //! When a master that answers gives up its role, and to whom.
 
+use dragonfly_api::PodId;
+
 use super::ranking::Ranking;
 use super::switchover;
-use crate::timers::{HANDOVER_PAUSE, PROXY_HOLD, Since};
+use crate::timers::{HANDOVER_PAUSE, Since};
 use crate::{Answering, Cause, SyncState, View, replication, rollout, scaling};
 
 pub(crate) fn due<'a>(view: &View<'a>, master: Answering) -> Option<(Answering<'a>, Cause)> {
@@ -23,8 +25,7 @@ pub(crate) fn due<'a>(view: &View<'a>, master: Answering) -> Option<(Answering<'
             .map(|successor| (successor, cause))
     };
     if master.terminating {
-        let is_time = timers.lasted(Since::Terminating(uid()), PROXY_HOLD);
-        return to(Cause::MasterTerminating, &|_| is_time);
+        return to(Cause::MasterTerminating, &|_| true);
     }
     let is_unready = timers.lasted(Since::OpenButUnready(uid()), seen.timeouts.unready);
     let is_surplus = seen.applied && master.ordinal >= needed;
@@ -33,6 +34,13 @@ pub(crate) fn due<'a>(view: &View<'a>, master: Answering) -> Option<(Answering<'
         .or_else(|| to(Cause::Switchover, &|live| stays(live) && switchover::asks_for(seen, live)))
         .or_else(|| to(Cause::MasterSurplus, &|live| is_surplus && stays(live)))
         .or_else(|| to(Cause::MasterOutdated, &|live| is_last && stays(live) && !live.outdated))
+}
+
+/// The other replicas that may keep their data.
+pub(crate) fn siblings(view: &View, master: Answering, successor: Answering) -> Vec<PodId> {
+    let fit =
+        view.seen.live().filter(|live| live.id != successor.id && is_fit(view, master, *live));
+    fit.map(|live| live.id.clone()).collect()
 }
 
 fn is_fit(view: &View, master: Answering, replica: Answering) -> bool {

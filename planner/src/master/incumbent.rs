@@ -29,10 +29,18 @@ pub(crate) fn find<'a>(view: &View<'a>) -> Option<Answering<'a>> {
         })
 }
 
+/// A handover routes early, but promotes only after the fence.
+fn is_yet_to_fence(view: &View) -> bool {
+    let serves = |live: Answering| live.server.is_master() && live.server.open;
+    view.record.handover && view.seen.live().any(|live| is_recorded(view, live) && serves(live))
+}
+
 /// Whether the Service has been pinned to the successor, which may then have taken writes.
 pub(crate) fn successor_was_routed(view: &View) -> bool {
     let View { seen, record, .. } = view;
-    let Some(successor) = &record.successor else { return false };
+    let Some(successor) = record.successor.as_ref().filter(|_| !is_yet_to_fence(view)) else {
+        return false;
+    };
     let is_replica =
         seen.member(successor).and_then(Member::server).is_some_and(|server| !server.is_master());
     !is_replica && seen.routes.iter().any(|route| route.pin.as_ref() == Some(&successor.name))
@@ -45,7 +53,8 @@ pub(crate) fn may_lack_all_data(view: &View, live: Answering) -> bool {
 
 /// A successor that was routed to may have taken writes, so its change cannot just be called off.
 pub(crate) fn unanswered_successor<'a>(view: &View<'a>) -> Option<&'a Member> {
-    let successor = view.seen.member(view.record.successor.as_ref()?)?;
+    let successor = view.record.successor.as_ref().filter(|_| !is_yet_to_fence(view))?;
+    let successor = view.seen.member(successor)?;
     (successor.is_unreachable()
         && (view.seen.is_pinned_to(successor) || successor.is_labelled_master()))
     .then_some(successor)

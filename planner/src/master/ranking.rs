@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{cold_start, incumbent, lineage};
-use crate::{Answering, Member, View};
+use crate::{Answering, Member, Observed, View};
 
 /// Greater is better, and the first field that differs decides.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +30,9 @@ pub(crate) struct Rank {
 struct Position {
     is_source: bool,
     will_not_flush: bool,
+    is_proven: bool,
+    leads_on_every_thread: bool,
+    /// The sum over the threads. Where no replica leads on all, the highest misses the least.
     offset: Option<u64>,
 }
 
@@ -84,6 +87,8 @@ impl<'a> Ranking<'a> {
             position: lineage_age.map(|_| Position {
                 is_source: server.is_master(),
                 will_not_flush: server.pending_follow.is_none(),
+                is_proven: !server.unproven,
+                leads_on_every_thread: writes_missed(seen, live.member).is_empty(),
                 offset: server.offset,
             }),
             serves: server.is_master() && server.open && live.is_labelled_master(),
@@ -96,6 +101,19 @@ impl<'a> Ranking<'a> {
             ordinal: Reverse(live.ordinal),
         }
     }
+}
+
+/// The other replicas of its master that are ahead of `pod` on some thread, and by how many journal
+/// records. Each thread has a journal and a link of its own, so two can each lack what the other has.
+pub fn writes_missed<'a>(seen: &'a Observed, pod: &Member) -> Vec<(&'a Member, u64)> {
+    let Some(own) = pod.server() else { return Vec::new() };
+    let lead = |other: Answering<'a>| {
+        let threads = other.server.thread_offsets.iter().zip(&own.thread_offsets);
+        (other.member, threads.map(|(theirs, ours)| theirs.saturating_sub(*ours)).sum())
+    };
+    let siblings =
+        seen.live().filter(|live| live.server.replid == own.replid && live.server.is_complete());
+    siblings.map(lead).filter(|(_, lead)| *lead > 0).collect()
 }
 
 /// Complete, and this instance's data. A `REPLICAOF` that hung until the address was reused leaves

@@ -3,7 +3,8 @@
 
 pub mod revision;
 
-use crate::replication::{self, Resyncs};
+use crate::replication;
+use crate::resyncs::Resyncs;
 use crate::timers::{BROKEN, BROKEN_BESIDE_BAD_SPEC, Since};
 use crate::{Answering, Member, Observed, Report, Step, SyncState, View, scaling};
 

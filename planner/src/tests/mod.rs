@@ -1,5 +1,6 @@
 //! Decisions for situations that are worth naming. The simulation covers their combinations.
 
+mod copies;
 mod harm;
 mod planned;
 mod snapshots;
@@ -29,6 +30,9 @@ fn started(replid: &str, keys: u64) -> Server {
         replid: replid.into(),
         role: Role::Master { online: Vec::new() },
         offset: Some(0),
+        thread_offsets: Vec::new(),
+        unproven: false,
+        can_pause: true,
         loading: false,
         keys,
         lasting_keys: keys,

@@ -55,6 +55,10 @@ pub struct Process {
     pub open: bool,
     pub clients: bool,
     pub frozen: bool,
+    /// Until when `CLIENT PAUSE` holds its writes and its expiries.
+    pub paused_until: Time,
+    /// Negative while the operator has marked its copy as unproven.
+    pub priority: i32,
     pub partial_sync: bool,
     pub may_save: bool,
     /// It has loaded a snapshot that lacks a shard's file.
@@ -83,6 +87,8 @@ impl Process {
             open: false,
             clients: false,
             frozen: false,
+            paused_until: 0,
+            priority: 100,
             partial_sync: true,
             may_save: false,
             damaged: false,
@@ -233,6 +239,11 @@ impl Process {
             replid: replid.to_string(),
             role,
             offset: offset.filter(|_| !self.loading).map(|offset| offset as u64),
+            thread_offsets: Vec::from_iter(
+                offset.filter(|_| !self.is_master()).map(|it| it as u64),
+            ),
+            unproven: !self.is_master() && self.priority < 0,
+            can_pause: true,
             loading: self.loading
                 || self.upstream.as_ref().is_some_and(|upstream| upstream.link == Link::FullSync),
             keys: if self.loading { 0 } else { self.keys.count_ones().into() },

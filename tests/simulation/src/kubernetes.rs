@@ -89,6 +89,7 @@ pub struct PodObject {
     pub running: bool,
     pub template: Template,
     pub marks: Marks,
+    pub term: Option<i64>,
     /// When it was deleted, and whether with a grace period of one second.
     pub deleted: Option<(Time, bool)>,
 }
@@ -109,6 +110,7 @@ pub struct Api {
     pub record_version: u64,
     pub service: Option<Route>,
     pub service_version: u64,
+    pub service_term: Option<i64>,
     pub elect: Option<String>,
     /// When each pod was last replaced as the master, by UID.
     pub demoted: BTreeMap<String, Time>,
@@ -326,6 +328,7 @@ impl World {
             running: false,
             template,
             marks: Marks::default(),
+            term: None,
             deleted: None,
         });
         self.tell(|_| {

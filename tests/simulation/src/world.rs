@@ -48,6 +48,8 @@ pub struct World {
     /// When the last write that is on its way arrives.
     pub write_due: Time,
     pub faulty: bool,
+    /// Only the real pass has what makes that safe.
+    pub takes_lease_early: bool,
     last_id: u32,
     story: Option<String>,
 }
@@ -84,6 +86,7 @@ impl World {
             disturbed_at: 0,
             write_due: 0,
             faulty: false,
+            takes_lease_early: false,
             last_id: STRANGERS_ID,
             story: told.then(String::new),
             dice,
@@ -269,9 +272,14 @@ impl World {
             replica
                 .into_iter()
                 .for_each(|process| process.refused_writes += u64::from(process.clients));
+            // Any client may end a pause.
+            let (now, unpauses) = (self.now, self.faulty && self.dice.u8(..8) == 0);
+            let paused = self.process_mut(ordinal).filter(|_| unpauses);
+            paused.into_iter().for_each(|process| process.paused_until = 0);
             let Some(process) = self
                 .process_mut(ordinal)
                 .filter(|process| process.is_master() && !process.frozen && !process.loading)
+                .filter(|process| now >= process.paused_until)
             else {
                 continue;
             };

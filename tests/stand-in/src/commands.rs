@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::connection::Client;
 use crate::resp::{array, bulk, simple};
-use crate::{Server, acl, connection, replication, snapshots};
+use crate::{Server, acl, connection, pause, replication, snapshots};
 
 const CANNOT_SET: &str = "-ERR CONFIG SET failed - argument can not be set";
 
@@ -56,6 +56,8 @@ pub async fn answer(server: &Arc<Server>, id: u64, words: &[String]) -> Result<O
         }
         ["config", "get", "maxmemory"] => return Ok(None),
         ["config", "get", _] => simple("*0"),
+        ["client", "pause", millis, mode] => pause::begin(server, millis, mode == "all")?,
+        ["client", "unpause"] => pause::end(server),
         ["client", "id"] => simple(format!(":{id}")),
         ["client", "setname", _] => {
             server.state().clients.entry(id).and_modify(|client| client.name = last);

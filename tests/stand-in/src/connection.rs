@@ -14,7 +14,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::flags::Flags;
-use crate::{Server, commands, replication, resp};
+use crate::{Server, commands, pause, replication, resp};
 
 pub struct Client {
     pub address: SocketAddr,
@@ -114,6 +114,9 @@ async fn serve(
         let text: Vec<_> =
             words.iter().map(|word| String::from_utf8_lossy(word).into_owned()).collect();
         let Some(name) = text.first().map(|name| name.to_uppercase()) else { continue };
+        if !admin {
+            pause::wait(server, &name).await?;
+        }
         let reply = match name.as_str() {
             "QUIT" => return Ok(client.write_all(b"+OK\r\n").await?),
             "AUTH" if is_locked && text.get(1) == password.as_ref() => {

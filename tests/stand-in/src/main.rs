@@ -8,6 +8,7 @@ mod acl;
 mod commands;
 mod connection;
 mod flags;
+mod pause;
 mod replication;
 mod resp;
 mod snapshots;
@@ -44,6 +45,8 @@ struct State {
     clients: BTreeMap<u64, Client>,
     last_client_id: u64,
     refused_writes: u64,
+    /// Until when `CLIENT PAUSE` holds writes, and all commands.
+    pauses: [Option<Instant>; 2],
     upstream: Option<Upstream>,
     /// Whether it has had a replica, or been one. Until then its offset is 0.
     journals: bool,
@@ -67,6 +70,7 @@ async fn main() -> Result<()> {
         ("maxclients", "64000"),
         ("snapshot_cron", ""),
         ("replica_partial_sync", "true"),
+        ("replica_priority", "100"),
         ("replication_timeout", "30000"),
         ("dir", ""),
         ("dbfilename", snapshots::DEFAULT_NAME),

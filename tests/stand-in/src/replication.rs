@@ -185,7 +185,9 @@ pub async fn info(server: &Server) -> Result<String> {
     let info = server.valkey.info("replication").await?;
     note_completeness(server, &info);
     let mut lines = vec!["# Replication".to_owned()];
+    let priority = server.state().settings.get("replica_priority").cloned().unwrap_or_default();
     if let Some(Upstream { host, port, replid, linked, complete, .. }) = &server.state().upstream {
+        lines.push(format!("slave_priority:{priority}"));
         let streaming = get(&info, "master_link_status") == "up";
         lines.push(format!("role:slave\r\nmaster_host:{host}\r\nmaster_port:{port}"));
         lines.push(format!("master_link_status:{}", if *linked { "up" } else { "down" }));

@@ -22,6 +22,8 @@ pub const PATIENT: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub enum Target {
     Address(String),
+    /// With a new connection for each write, as PHP has.
+    Anew(String),
     /// With the password that clients log in with at the time.
     Guarded(String, Arc<Mutex<String>>),
     /// Asks this Sentinel for the master before each connection.
@@ -40,7 +42,7 @@ impl Target {
 
     pub async fn address(&self) -> Result<String> {
         match self {
-            Self::Address(ip) | Self::Guarded(ip, _) => Ok(ip.clone()),
+            Self::Address(ip) | Self::Anew(ip) | Self::Guarded(ip, _) => Ok(ip.clone()),
             Self::Sentinel(sentinel) => Ok(sentinel
                 .ask::<(String, String)>("SENTINEL GET-MASTER-ADDR-BY-NAME bench")
                 .await?
@@ -53,6 +55,8 @@ impl Target {
 pub struct Tally {
     pub acknowledged: Vec<u64>,
     pub failed: u64,
+    /// The failures that were the server's words, and not a closed or silent connection.
+    pub error_replies: u64,
     pub longest_gap: Duration,
     last: Option<Instant>,
 }
@@ -69,7 +73,7 @@ impl Load {
         let load = Self { task: tokio::spawn(write(target, patience, tally.clone())), tally };
         load.await_writes(50).await?;
         let mut tally = load.tally.lock().unwrap();
-        (tally.failed, tally.longest_gap) = (0, Duration::ZERO);
+        (tally.failed, tally.error_replies, tally.longest_gap) = (0, 0, Duration::ZERO);
         drop(tally);
         Ok(load)
     }
@@ -101,11 +105,20 @@ impl Drop for Load {
     }
 }
 
+#[derive(Debug)]
+struct ErrorReply;
+
+impl std::fmt::Display for ErrorReply {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str("an error reply")
+    }
+}
+
 async fn exchange(stream: &mut TcpStream, request: &str, patience: Duration) -> Result<()> {
     stream.write_all(request.as_bytes()).await?;
     let mut reply = [0; 5];
     timeout(patience, stream.read_exact(&mut reply)).await??;
-    ensure!(&reply == b"+OK\r\n");
+    ensure!(&reply == b"+OK\r\n", ErrorReply);
     Ok(())
 }
 
@@ -121,10 +134,12 @@ async fn write(target: Target, patience: Duration, tally: Arc<Mutex<Tally>>) {
             exchange(&mut stream, &format!("SET key:{number} {number}\r\n"), patience).await?;
             anyhow::Ok(stream)
         };
-        connection = attempt.await.ok();
+        let outcome = attempt.await;
         {
             let (mut tally, now) = (tally.lock().unwrap(), Instant::now());
-            if connection.is_some() {
+            tally.error_replies +=
+                u64::from(outcome.as_ref().is_err_and(|it| it.is::<ErrorReply>()));
+            if outcome.is_ok() {
                 tally.longest_gap = tally.longest_gap.max(now - tally.last.unwrap_or(now));
                 tally.last = Some(now);
                 tally.acknowledged.push(number);
@@ -132,6 +147,7 @@ async fn write(target: Target, patience: Duration, tally: Arc<Mutex<Tally>>) {
                 tally.failed += 1;
             }
         }
+        connection = outcome.ok().filter(|_| !matches!(target, Target::Anew(_)));
         sleep(if connection.is_some() { PAUSE } else { 3 * PAUSE }).await;
     }
 }

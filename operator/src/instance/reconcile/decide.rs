@@ -30,6 +30,7 @@ impl Decision {
 impl<E: Environment> Reconciler<E> {
     /// None if the master got worse meanwhile, so that the pass must begin again.
     pub(super) async fn decide(&mut self, cached: KubeState) -> Result<Option<Decision>, Error> {
+        self.check_term(&cached)?;
         let first = self.plan(cached);
         if first.plan.is_idle() {
             self.connections.keep(&[&first.state]);
@@ -38,15 +39,22 @@ impl<E: Environment> Reconciler<E> {
         debug!(verdict = ?first.plan.verdict, "confirming");
         let alarm = self.connections.alarm(first.seen.timeouts);
         let reading = self.environment.read(&first.state, first.lane());
-        let Some(live) = unless(alarm, reading).await.transpose()? else { return Ok(None) };
+        let Some(mut live) = unless(alarm, reading).await.transpose()? else { return Ok(None) };
         self.connections.keep(&[&first.state, &live]);
         if !live.has_same_pods(&first.state) {
             self.connections.observe(&*self.environment, &live).await;
+            // The term counts only if it is read after the reports.
+            let asked = live;
+            live = self.environment.read(&asked, first.lane()).await?;
+            if !live.has_same_pods(&asked) {
+                return Ok(None);
+            }
         }
+        self.check_term(&live)?;
         Ok(Some(self.plan(live)))
     }
 
-    fn plan(&mut self, state: KubeState) -> Decision {
+    pub(super) fn plan(&mut self, state: KubeState) -> Decision {
         let applied = self.environment.applied();
         let current = applied.as_ref().filter(|applied| applied.is_for(&state.resource));
         let members = self.connections.members(&state, self.environment.now());

@@ -14,6 +14,7 @@ use tokio::sync::Semaphore;
 use crate::instance::state::reports::{Applied, Configured};
 use crate::instance::state::{KubeState, Stored};
 use crate::k8s::condition::Finding;
+use crate::k8s::lease::Term;
 use crate::k8s::request::{Error, Lane};
 
 pub trait Environment: Clock + Kubernetes + Servers + Reporter + Send + Sync + 'static {}
@@ -31,6 +32,7 @@ pub trait Clock {
 pub trait Kubernetes {
     /// An operator may have been frozen since it last asked, and replaced meanwhile.
     fn is_leading(&self) -> bool;
+    fn term(&self) -> Term;
     /// As the watches have it, which may be late.
     fn cached(&self) -> Option<KubeState>;
     /// None until the owned objects have been looked at once.
@@ -50,17 +52,19 @@ pub trait Kubernetes {
 pub trait Call<T>: Future<Output = Result<T, Error>> + Send {}
 impl<T, F: Future<Output = Result<T, Error>> + Send> Call<T> for F {}
 
-/// One that names an object fails if that has changed since it was seen. One that names a pod or a
-/// PVC fails only if another has taken its name.
+/// Each fails if its object has changed since it was seen. A stamp, a readiness gate and a pod's
+/// term fail only if another object has taken the name.
 #[derive(Clone, Copy, Debug)]
 pub enum Write<'a> {
     Route { service: &'a Service, pod: &'a PodId, record: &'a Record },
     Resize { stateful_set: &'a StatefulSet, replicas: u32 },
     BlockEvictions { pdb: &'a PodDisruptionBudget, blocked: bool },
     Stamp { pvc: &'a PersistentVolumeClaim, record: &'a Record },
-    Label { pod: &'a PodId, marks: &'a Marks },
+    Label { pod: &'a Pod, marks: &'a Marks },
     ReadinessGate { pod: &'a PodId, synced: bool },
-    Delete { pod: &'a PodId, grace_seconds: Option<u32> },
+    Delete { pod: &'a Pod, grace_seconds: Option<u32> },
+    ServiceTerm { service: &'a Service, term: i64 },
+    PodTerm { pod: &'a PodId, term: i64 },
 }
 
 pub trait Servers {

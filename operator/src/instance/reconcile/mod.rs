@@ -8,6 +8,7 @@ pub mod environment;
 mod observe;
 mod pace;
 mod report;
+mod term;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +26,7 @@ use act::saves::{LastSave, RequestedSave};
 use decide::Decision;
 use environment::Environment;
 use observe::Connections;
+use term::{Standing, Terms};
 
 /// More passes in a row than any change needs. From then on, something is undoing our work.
 const BUSY_STREAK: u32 = 10;
@@ -44,6 +46,7 @@ pub struct Reconciler<E> {
     requested_save: RequestedSave,
     last_save: LastSave,
     is_promoting: bool,
+    terms: Terms,
 }
 
 impl<E: Environment> Reconciler<E> {
@@ -61,6 +64,7 @@ impl<E: Environment> Reconciler<E> {
             requested_save: RequestedSave::default(),
             last_save: LastSave::default(),
             is_promoting: false,
+            terms: Terms::default(),
         }
     }
 
@@ -70,18 +74,30 @@ impl<E: Environment> Reconciler<E> {
         let Some(cached) = environment.cached() else { return Ok(Some(pace::SETTLED)) };
 
         self.requested_save.collect();
+        self.update_standing();
         self.connections.observe(&*environment, &cached).await;
+        if self.terms.standing == Standing::Follower {
+            let Decision { state, seen, plan, .. } = self.plan(cached);
+            self.connections.keep(&[&state]);
+            self.connections.configure_heartbeats(&seen, &plan, environment.slowdown(), false);
+            return Ok(Some(pace::of_follower(&plan, environment.slowdown())));
+        }
 
         let Some(decision) = self.decide(cached).await? else { return Ok(None) };
         if decision.state.resource.metadata.uid.as_ref() != Some(&self.uid) {
             return Ok(Some(pace::SETTLED));
         }
         let Decision { state, seen, plan, .. } = &decision;
-        environment.decided(seen, plan);
         self.is_promoting = matches!(plan.verdict, Verdict::Promoting(_));
+        self.connections.configure_heartbeats(seen, plan, environment.slowdown(), true);
+        // Only an instance that needs a step is worth a write. The others wait for the overlap's end.
+        if self.terms.standing == Standing::Overlapping {
+            let may_act = !plan.is_idle() && self.store_term(&decision).await?;
+            return Ok((!may_act).then(|| pace::in_overlap(plan)));
+        }
+        environment.decided(seen, plan);
 
         // These go on beside the passes.
-        self.connections.configure_heartbeats(seen, plan, environment.slowdown());
         let configured = environment.configure(state, &self.connections.take_returned());
         let snapshot_request =
             self.requested_save.advance(&environment, &self.connections, &decision);
@@ -124,6 +140,13 @@ impl<E: Environment> Reconciler<E> {
                 streak = 0;
                 retry.reset();
                 timeout(pause, self.wake.notified()).await.ok();
+                // A follower lets changes gather, and leaves the servers to the leader's failover.
+                let leading = async {
+                    while !environment.is_leading() && self.terms.standing == Standing::Follower {
+                        self.wake.notified().await;
+                    }
+                };
+                timeout(pace::FOLLOWER_LAG, leading).await.ok();
                 continue;
             }
             streak += 1;

@@ -37,6 +37,8 @@ pub struct Connections {
     wake: Arc<Notify>,
     /// The UID of the pod that gets the fast beat.
     master: Option<String>,
+    /// Before its next report, each pod is to lose the sessions of the leader before.
+    pub closes_other_sessions: bool,
 }
 
 pub struct Connection {
@@ -54,11 +56,12 @@ pub struct Connection {
     pub client_limit: Option<u32>,
     /// It has answered on a new connection, or its door has opened.
     has_returned: bool,
+    has_closed_others: bool,
 }
 
 impl Connections {
     pub fn new(wake: Arc<Notify>) -> Self {
-        Self { all: BTreeMap::new(), wake, master: None }
+        Self { all: BTreeMap::new(), wake, master: None, closes_other_sessions: false }
     }
 
     pub fn details(&self) -> BTreeMap<String, ServerDetails> {
@@ -105,7 +108,7 @@ impl Connections {
             }
         }
         let asked = self.all.iter_mut().filter(|(uid, connection)| connection.is_in(state, uid));
-        join_all(asked.map(|(_, connection)| connection.ask())).await;
+        join_all(asked.map(|(_, connection)| connection.ask(self.closes_other_sessions))).await;
         let answered = self.all.iter().filter(|(uid, connection)| {
             connection.is_in(state, uid) && matches!(connection.report, Report::Answered(_))
         });
@@ -142,8 +145,18 @@ impl Connections {
         state.pods.iter().map(member).collect()
     }
 
-    /// Beats fast on the master and arms its self-fence. With no master, the arming stays as it is.
-    pub fn configure_heartbeats(&mut self, seen: &Observed, plan: &Plan, slowdown: u32) {
+    pub fn renew_heartbeats(&self) {
+        self.all.values().for_each(|connection| connection.heartbeat.renew());
+    }
+
+    /// Beats fast on the master, and `arms` its self-fence. With no master, the arming stays as it is.
+    pub fn configure_heartbeats(
+        &mut self,
+        seen: &Observed,
+        plan: &Plan,
+        slowdown: u32,
+        arms: bool,
+    ) {
         let (master, guard) = match &plan.verdict {
             Verdict::Master { pod, .. } => (Some(pod), Some(plan.guard)),
             Verdict::Promoting(pod) => (Some(pod), None),
@@ -156,7 +169,7 @@ impl Connections {
             // A replaced master that has not been reached must stay armed.
             let is_replica =
                 matches!(&connection.report, Report::Answered(server) if !server.is_master());
-            let guard = if is_master { guard } else { is_replica.then_some(0) };
+            let guard = if is_master { guard } else { is_replica.then_some(0) }.filter(|_| arms);
             connection
                 .heartbeat
                 .set_pace(if is_master { MASTER_BEAT } else { REPLICA_BEAT } * slowdown, guard);
@@ -217,6 +230,7 @@ impl Connection {
             heartbeat,
             client_limit: None,
             has_returned: false,
+            has_closed_others: false,
             session: None,
             following: None,
             was_reached,
@@ -246,7 +260,7 @@ impl Connection {
         report
     }
 
-    async fn ask(&mut self) {
+    async fn ask(&mut self, closes_others: bool) {
         // Looked at first: one that ends during the reading may not show in it.
         if let Some(worked) = Background::collect(&mut self.following) {
             self.details.cannot_follow = !worked;
@@ -265,12 +279,14 @@ impl Connection {
             std::future::pending().await
         };
         self.details.complaint = None;
+        let closes_others = closes_others && !self.has_closed_others;
         self.report = tokio::select! {
             biased;
             report = &mut unanswered => report,
-            reading = read(&self.endpoint, self.session.take(), &mut self.details.version) => match reading {
+            reading = read(&self.endpoint, self.session.take(), closes_others, &mut self.details.version) => match reading {
                 Ok((session, is_new, Reading { mut server, saves, client_limit, memory, lacks_slots })) => {
                     self.unread_for = Duration::ZERO;
+                    self.has_closed_others |= closes_others;
                     self.has_returned |= is_new || client_limit != self.client_limit;
                     let Session { version, threads, port, clustered: is_clustered, .. } = session;
                     let cannot_follow = self.details.cannot_follow;
@@ -321,16 +337,23 @@ enum Failure {
 async fn read(
     endpoint: &Endpoint,
     kept: Option<Session>,
+    closes_others: bool,
     version: &mut Option<Version>,
 ) -> Result<(Session, bool, Reading), Failure> {
+    let read = async |session: &Session| {
+        if closes_others {
+            session.close_other_sessions().await?;
+        }
+        session.read().await
+    };
     if let Some(session) = kept {
-        match session.read().await {
+        match read(&session).await {
             Err(server::Error::Command(_)) => {}
             reading => return Ok((session, false, reading.map_err(Failure::Reading)?)),
         }
     }
     let session = Session::open(endpoint).await.map_err(Failure::Opening)?;
     *version = session.version;
-    let reading = session.read().await.map_err(Failure::Reading)?;
+    let reading = read(&session).await.map_err(Failure::Reading)?;
     Ok((session, true, reading))
 }

@@ -13,6 +13,21 @@ const STALLED: Duration = Duration::from_millis(750);
 /// For this long, clients that a late kube-proxy leads to a demoted pod are looked for often.
 const JUST_DEMOTED: Duration = Duration::from_secs(30);
 
+pub const FOLLOWER_LAG: Duration = Duration::from_millis(300);
+
+/// The heartbeats show a follower all that is urgent.
+pub fn of_follower(plan: &Plan, slowdown: u32) -> Duration {
+    if is_unanswered(plan) { CHANGING } else { SETTLED * 5 * slowdown }
+}
+
+pub fn in_overlap(plan: &Plan) -> Duration {
+    if is_unanswered(plan) { CHANGING } else { WAITING }
+}
+
+fn is_unanswered(plan: &Plan) -> bool {
+    matches!(plan.verdict, Verdict::Waiting(Wait::Unanswered(_)))
+}
+
 /// None if there is more to do at once.
 pub fn pause(seen: &Observed, plan: &Plan, still_for: Duration, slowdown: u32) -> Option<Duration> {
     let is_moving = |state: &SyncState| matches!(state, SyncState::Syncing | SyncState::Loading);
@@ -35,7 +50,7 @@ pub fn pause(seen: &Observed, plan: &Plan, still_for: Duration, slowdown: u32) -
     let changing = (still_for / 10).clamp(CHANGING, STALLED);
     Some(match &plan.verdict {
         _ if !plan.is_idle() => return None,
-        Verdict::Waiting(Wait::Unanswered(_)) => CHANGING,
+        _ if is_unanswered(plan) => CHANGING,
         Verdict::Master { pod, .. } if is_leaving(pod) || just_followed() || just_demoted() => {
             changing
         }

@@ -80,9 +80,11 @@ impl KubeState {
             .revision
             .as_ref()
             .is_some_and(|revision| revision.pvcs.iter().any(|volume| volume == SNAPSHOT_VOLUME));
-        let master_only = spec
-            .and_then(|spec| spec.snapshot.as_ref())
-            .is_some_and(|snapshot| snapshot.enable_on_master_only);
+        let schedule = match spec.and_then(|spec| spec.snapshot.as_ref()) {
+            Some(snapshot) if snapshot.enable_on_master_only => Schedule::MasterOnly,
+            Some(snapshot) if snapshot.enable_on_replicas_only => Schedule::ReplicasOnly,
+            _ => Schedule::EveryPod,
+        };
         let failover = spec.and_then(|spec| spec.failover.clone()).unwrap_or_default();
         Observed {
             name: self.resource.name_any(),
@@ -105,10 +107,8 @@ impl KubeState {
             rollout: spec.and_then(|spec| spec.rollout.clone()).unwrap_or_default(),
             paused: spec.is_some_and(|spec| spec.paused),
             budget_closed: self.is_pdb_closed(),
-            schedule: self
-                .cron()
-                .filter(|_| spec_holds)
-                .map(|_| if master_only { Schedule::MasterOnly } else { Schedule::EveryPod }),
+            schedule: self.cron().filter(|_| spec_holds).map(|_| schedule),
+            has_read_service: spec.is_some_and(|spec| spec.read_service.is_some()),
             timeouts: Timeouts::new(&failover),
             self_fence: failover.self_fence,
             save_before_stop: SaveBeforeStop::Due,

@@ -105,6 +105,18 @@ pub fn master_change(cause: Cause, seen: &Observed, record: &Record) -> Event {
     }
 }
 
+/// For a failover whose successor does not lead on every thread.
+pub fn writes_missed(seen: &Observed, record: &Record) -> Option<Event> {
+    let successor = seen.member(record.successor.as_ref().filter(|_| !record.handover)?)?;
+    let ahead = dragonfly_planner::writes_missed(seen, successor);
+    let leads = ahead.iter().map(|(pod, lead)| format!("{lead} that {} has", pod.id.name));
+    let (name, leads) = (&successor.id.name, leads.collect::<Vec<_>>().join(", "));
+    let note = format!(
+        "{name} is promoted without some of the last journal records, since it is behind on a thread: {leads}. Writes that WAIT confirmed on only some replicas may be among them."
+    );
+    (!ahead.is_empty()).then(|| warning("WritesMissed", note))
+}
+
 fn refused(refusal: Refusal, seen: &Observed) -> Event {
     let why = match refusal {
         Refusal::NoSuchPod => {

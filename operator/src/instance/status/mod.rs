@@ -106,6 +106,7 @@ pub fn describe(facts: &Facts) -> DragonflyStatus {
     DragonflyStatus {
         phase: Some(phase.into()),
         is_rolling_update: None,
+        term: before.term,
         observed_generation: generation,
         master: master.map(|pod| pod.name.clone()),
         replicas: count(|_, _| true),

@@ -14,6 +14,7 @@ const EVIDENCE: &str = "planner/src/master/evidence.rs";
 const INCUMBENT: &str = "planner/src/master/incumbent.rs";
 const OBSERVED: &str = "planner/src/observed.rs";
 const REPLICATION: &str = "planner/src/replication.rs";
+const RESYNCS: &str = "planner/src/resyncs.rs";
 const ROLLOUT: &str = "planner/src/rollout/mod.rs";
 const SCALING: &str = "planner/src/scaling.rs";
 const DECIDE: &str = "planner/src/lib.rs";
@@ -41,7 +42,7 @@ const GUARDS: &[Guard] = &[
     ("a handover catches up", CHANGE, "if let Some(master) = from {", "if let Some(master) = from.filter(|_| false) {"),
     ("an unreachable old master is evicted", CHANGE, "member.is_unreachable() && !view.timers", "false && !view.timers"),
     ("the self-fence is armed", CHANGE, "if seen.self_fence", "if false"),
-    ("a spare copy is kept aside", REPLICATION, "!has_synced &&", "false && !has_synced &&"),
+    ("a spare copy is kept aside", RESYNCS, "!has_synced &&", "false && !has_synced &&"),
     ("a stuck replica is restarted", REPLICATION, "if is_stuck(view, master, member)", "if false"),
     ("the budget guards a sole copy", REPLICATION, "let closed = others()", "let closed = false && others()"),
     ("a rollout waits for its replicas", ROLLOUT, "if replicas_are_available(view, master) && resyncs.due.is_empty()", "if true"),

@@ -29,7 +29,8 @@ impl World {
             Step::Fence(pod) | Step::Open(pod) | Step::Promote(pod) | Step::AllowSaving(pod, _) => {
                 pod
             }
-            Step::Disconnect(pod) | Step::Save(pod) => pod,
+            Step::Disconnect(pod) | Step::Save(pod) | Step::Pause(pod) => pod,
+            Step::MoveClients { master: pod, .. } | Step::Resume { successor: pod, .. } => pod,
             Step::Follow { replica: pod, .. } | Step::CatchUp { successor: pod, .. } => pod,
             _ => return Ok(self.linked(node, API) && self.write(index, &mut pass.view, step)),
         };
@@ -47,7 +48,24 @@ impl World {
         }
         match step {
             Step::CatchUp { master, .. } => {
-                self.catch_up(node, ordinal(master), target, pass.sessions[&master.uid])
+                let has_all =
+                    self.catch_up(node, ordinal(master), target, pass.sessions[&master.uid]);
+                pass.offset = self.process(ordinal(master)).map(Process::offset);
+                has_all
+            }
+            Step::MoveClients { successor, .. } => {
+                self.process_mut(target).into_iter().for_each(|it| it.paused_until = now + 4000);
+                Ok(self.still_answers(index, pass, successor)
+                    && self.catch_up(node, target, ordinal(successor), replid)?)
+            }
+            Step::Resume { master, successor, siblings } => {
+                for sibling in siblings {
+                    self.follow_successor(index, pass, sibling, master, successor)?;
+                }
+                for pod in [ordinal(master), target] {
+                    self.process_mut(pod).into_iter().for_each(|it| it.paused_until = 0);
+                }
+                Ok(true)
             }
             Step::Follow { master, .. } => {
                 let ip = pass.view.pods[ordinal(master)].as_ref().map(|pod| pod.ip);
@@ -60,6 +78,8 @@ impl World {
                     .into_iter()
                     .for_each(|process| process.pending_follow = ip.map(|ip| (ip, now)));
                 self.replicate(target)?;
+                let syncing = self.process_mut(target).filter(|process| !process.is_whole());
+                syncing.into_iter().for_each(|process| process.priority = 100);
                 self.check_followed(target, &before, pass.sessions[&master.uid]).map(|()| true)
             }
             Step::Save(pod) => {
@@ -77,6 +97,32 @@ impl World {
             && self.process(ordinal(master)).is_some_and(|process| {
                 process.replid == pass.sessions[&master.uid] && !process.frozen
             })
+    }
+
+    fn follow_successor(
+        &mut self,
+        index: usize,
+        pass: &Pass,
+        sibling: &PodId,
+        master: &PodId,
+        successor: &PodId,
+    ) -> Result<(), Violation> {
+        let (target, now) = (ordinal(sibling), self.now);
+        self.replicate(target)?;
+        let offset = self.process(target).and_then(|replica| replica.upstream.as_ref()?.offset);
+        if !self.still_answers(index, pass, sibling) || offset != pass.offset {
+            return Ok(());
+        }
+        let ip = pass.view.pods[ordinal(successor)].as_ref().map(|pod| pod.ip);
+        self.process_mut(target).into_iter().for_each(|process| {
+            (process.priority, process.pending_follow) = (-101, ip.map(|ip| (ip, now)))
+        });
+        self.replicate(target)?;
+        let is_proven = self.still_answers(index, pass, master)
+            && self.process(ordinal(master)).map(Process::offset) == pass.offset;
+        let proven = self.process_mut(target).filter(|it| is_proven && it.pending_follow.is_none());
+        proven.into_iter().for_each(|process| process.priority = 100);
+        Ok(())
     }
 
     fn prepare_to_follow(&mut self, target: usize) {
@@ -231,6 +277,11 @@ pub fn brief(step: &Step) -> String {
         Step::Open(pod) => format!("open {}", pod.name),
         Step::CatchUp { master, successor } => {
             format!("let {} catch up with {}", successor.name, master.name)
+        }
+        Step::Pause(pod) => format!("pause {}", pod.name),
+        Step::MoveClients { master, .. } => format!("move the clients of {}", master.name),
+        Step::Resume { successor, .. } => {
+            format!("point the siblings at {}, and resume", successor.name)
         }
         Step::Promote(pod) => format!("promote {}", pod.name),
         Step::Mark(pod, marks) => format!("label {} {:?}", pod.name, marks.role),

@@ -20,6 +20,8 @@ pub use effects::{Late, brief};
 
 const LEASE: Time = 5_000;
 const TENURE: Time = 4_000;
+const MISSED_RENEWAL: Time = 1_300;
+const HANDOVER_DELAY: Time = 1_200;
 
 pub struct Operator {
     pub node: usize,
@@ -29,8 +31,13 @@ pub struct Operator {
     pub deaf: bool,
     pub waits_for: Option<Wait>,
     pub leads_until: Time,
-    /// Another for each time that it begins to lead.
+    /// Higher for each time that an operator begins to lead.
     pub term: u64,
+    pub renewed: Time,
+    /// When the Lease that it took would have run out.
+    pub overlaps_until: Time,
+    /// Another for each process, and each time that one stops leading.
+    pub life: u64,
     pub cache: Api,
     timers: Timers,
     /// By address: how it fails to answer, and since when.
@@ -61,8 +68,10 @@ struct Pass {
     /// By pod UID, the process that the connection leads to.
     sessions: BTreeMap<String, u32>,
     began: Time,
-    /// Until when a webhook holds the next step.
+    /// Until when a webhook, or the wait for the nodes, holds the next step.
     held_until: Option<Time>,
+    /// The old master's, when its successor had caught up.
+    offset: Option<usize>,
 }
 
 impl Operator {
@@ -75,6 +84,9 @@ impl Operator {
             waits_for: None,
             leads_until: 0,
             term: 0,
+            renewed: 0,
+            overlaps_until: 0,
+            life: 0,
             cache: Api::default(),
             timers: Timers::default(),
             unanswered: BTreeMap::new(),
@@ -93,7 +105,7 @@ impl Operator {
         (self.timers, self.pass, self.waits_for) = (Timers::default(), None, None);
         self.unanswered.clear();
         self.connections.clear();
-        (self.last_save, self.term) = (None, 0);
+        (self.last_save, self.term, self.life) = (None, 0, 0);
     }
 }
 
@@ -106,20 +118,33 @@ impl World {
     pub fn keep_lease(&mut self, index: usize) -> bool {
         let (now, node) = (self.now, self.operators[index].node);
         let (reaches_api, powered) = (self.linked(node, API), self.powered[node]);
+        let rival = self.api.lease.filter(|(holder, _)| *holder != index);
+        // A renewal may also be merely slow, and then the holder goes on with all its rights.
+        let is_gone = self.takes_lease_early
+            && rival.is_some_and(|(holder, renewed)| {
+                let holder = &self.operators[holder];
+                (holder.stopped || !self.linked(node, holder.node))
+                    && now >= holder.overlaps_until
+                    && (now >= renewed + MISSED_RENEWAL || self.dice.u8(..4) == 0)
+            });
         let operator = &mut self.operators[index];
         if operator.stopped || operator.frozen || !powered {
             return false;
         }
-        if now >= operator.leads_until {
+        if now >= operator.leads_until && operator.term != 0 {
             operator.step_down();
         }
-        if reaches_api
-            && self
-                .api
-                .lease
-                .is_none_or(|(holder, renewed)| holder == index || now >= renewed + LEASE)
-        {
-            (self.api.lease, operator.leads_until) = (Some((index, now)), now + TENURE);
+        if operator.life == 0 {
+            operator.life = self.steps + 1;
+        }
+        let is_free = rival
+            .is_none_or(|(_, renewed)| now >= renewed + LEASE || (is_gone && operator.term == 0));
+        if reaches_api && is_free {
+            if let Some((_, renewed)) = rival {
+                operator.overlaps_until = renewed + LEASE;
+            }
+            (operator.renewed, operator.leads_until) = (now, now + TENURE);
+            self.api.lease = Some((index, now));
         }
         if now >= operator.leads_until {
             self.try_pods(index);
@@ -212,6 +237,7 @@ impl World {
                 sessions,
                 began: self.now,
                 held_until: None,
+                offset: None,
             });
         }
         Ok(())
@@ -264,6 +290,7 @@ impl World {
             routes: view.service.iter().cloned().collect(),
             elect: view.elect.clone(),
             self_fence: true,
+            has_read_service: true,
             save_before_stop: match &self.operators[index].last_save {
                 Some((pod, at, true)) if self.now < at + 30_000 => {
                     SaveBeforeStop::Done(pod.clone())
@@ -354,8 +381,13 @@ impl World {
     fn act(&mut self, index: usize, mut pass: Pass) -> Result<(), Violation> {
         // The repairs run side by side, and give way to a failover, so only the steps are held.
         let is_hooked = matches!(pass.steps.front(), Some(Step::Mark(..) | Step::Route(..)));
-        if pass.held_until.take().is_none() && is_hooked && pass.critical > 0 && self.webhook > 0 {
-            pass.began = self.now + self.webhook;
+        let wait = match pass.steps.front() {
+            Some(Step::MoveClients { .. }) => HANDOVER_DELAY,
+            _ if is_hooked && pass.critical > 0 => self.webhook,
+            _ => 0,
+        };
+        if pass.held_until.take().is_none() && wait > 0 {
+            pass.began = self.now + wait;
             pass.held_until = Some(pass.began);
             self.operators[index].pass = Some(pass);
             return Ok(());

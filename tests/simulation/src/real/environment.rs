@@ -11,6 +11,7 @@ use dragonfly_operator::instance::reconcile::environment::{
 use dragonfly_operator::instance::state::reports::{Applied, Configured};
 use dragonfly_operator::instance::state::{KubeState, Stored, pods};
 use dragonfly_operator::k8s::condition::Finding;
+use dragonfly_operator::k8s::lease::Term;
 use dragonfly_operator::k8s::request::{Error, Lane};
 use dragonfly_planner::{Cause, Eviction, Observed, Plan, Step};
 use dragonfly_server::Endpoint;
@@ -57,10 +58,20 @@ impl Leader {
         timeout(CALL_DEADLINE, reached).await.map_err(|_| Error::TimedOut)
     }
 
-    /// `seen` has the versions that the write names.
+    async fn annotate(&self, change: impl FnOnce(&mut Api)) -> Result<(), Error> {
+        self.reach_api().await?;
+        let mut world = self.cluster.world();
+        change(&mut world.api);
+        world.tell(|_| format!("operator {}: stores its term", self.index));
+        world.deliver_watch_events(self.index);
+        Ok(())
+    }
+
+    /// `seen` and `pod` have the versions that the write names.
     async fn send(
         &self,
         mut seen: Api,
+        pod: Option<&Pod>,
         step: Step,
         status: Option<&DragonflyStatus>,
     ) -> Result<(), Error> {
@@ -76,7 +87,10 @@ impl Leader {
         let is_written = self.cluster.change(|world| {
             world.acts += 1;
             let is_news = !matches!(&step, Step::Record(record, _) if *record == world.api.record);
-            if !world.write(self.index, &mut seen, &step) {
+            let mut versions = world.api.pods.iter().flatten().map(objects::pod_version);
+            let is_as_seen =
+                pod.is_none_or(|pod| versions.any(|it| Some(it) == pod.metadata.resource_version));
+            if !is_as_seen || !world.write(self.index, &mut seen, &step) {
                 return Ok(false);
             }
             if let Some(status) = status {
@@ -101,6 +115,13 @@ impl Kubernetes for Leader {
     fn is_leading(&self) -> bool {
         let world = self.cluster.world();
         world.now < world.operators[self.index].leads_until
+    }
+
+    fn term(&self) -> Term {
+        let operator = &self.cluster.world().operators[self.index];
+        let at = |time| self.cluster.began + Duration::from_millis(time);
+        let (overlaps_until, renewed) = (at(operator.overlaps_until), at(operator.renewed));
+        Term { number: operator.term as i64, overlaps_until, renewed }
     }
 
     fn cached(&self) -> Option<KubeState> {
@@ -138,12 +159,12 @@ impl Kubernetes for Leader {
     ) -> Result<Stored, Error> {
         let view = Api { record_version: version(&seen.metadata), ..Api::default() };
         let step = Step::Record(status.record.clone().unwrap_or_default(), None);
-        self.send(view, step, Some(status)).await?;
+        self.send(view, None, step, Some(status)).await?;
         Ok(objects::resource(&self.cluster.world().api))
     }
 
     async fn write(&self, write: Write<'_>, _: &Lane) -> Result<(), Error> {
-        let mut seen = Api::default();
+        let (mut seen, mut named) = (Api::default(), None);
         let step = match write {
             Write::Route { service, pod, record } => {
                 seen.service_version = version(&service.metadata);
@@ -158,14 +179,29 @@ impl Kubernetes for Leader {
                 let ordinal = pods::ordinal(pvc.metadata.name.as_ref().unwrap(), "df-df");
                 Step::Stamp(ordinal.unwrap(), record.clone())
             }
-            Write::Label { pod, marks } => Step::Mark(pod.clone(), marks.clone()),
+            Write::Label { pod, marks } => Step::Mark(pods::id(named.insert(pod)), marks.clone()),
             Write::ReadinessGate { .. } => unreachable!("no pod of the model has one"),
             Write::Delete { pod, grace_seconds: Some(1) } => {
-                Step::Evict(pod.clone(), Eviction::Deposed)
+                Step::Evict(pods::id(named.insert(pod)), Eviction::Deposed)
             }
-            Write::Delete { pod, .. } => Step::Replace(pod.clone()),
+            Write::Delete { pod, .. } => Step::Replace(pods::id(named.insert(pod))),
+            Write::ServiceTerm { term, .. } => {
+                return self
+                    .annotate(|api| {
+                        (api.service_term, api.service_version) =
+                            (Some(term), api.service_version + 1)
+                    })
+                    .await;
+            }
+            Write::PodTerm { pod, term } => {
+                let annotate = |api: &mut Api| {
+                    let named = api.pods.iter_mut().flatten().filter(|it| it.id == *pod);
+                    named.for_each(|pod| pod.term = Some(term));
+                };
+                return self.annotate(annotate).await;
+            }
         };
-        self.send(seen, step, None).await
+        self.send(seen, named, step, None).await
     }
 }
 

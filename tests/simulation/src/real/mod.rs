@@ -60,7 +60,7 @@ impl Cluster {
     }
 }
 
-/// One operator process, for as long as it leads.
+/// One operator process, until it stops leading.
 #[derive(Clone)]
 struct Leader {
     cluster: Arc<Cluster>,
@@ -81,7 +81,8 @@ impl Leader {
 }
 
 struct Running {
-    term: u64,
+    life: u64,
+    led: bool,
     wake: Arc<Notify>,
     /// Its cache when it was last woken.
     cache: Api,
@@ -94,7 +95,8 @@ pub struct RealPass {
 }
 
 impl RealPass {
-    pub fn new(world: World) -> Self {
+    pub fn new(mut world: World) -> Self {
+        world.takes_lease_early = true;
         let cluster = Cluster {
             world: world.into(),
             began: Instant::now(),
@@ -127,19 +129,19 @@ impl Driver for RealPass {
 }
 
 impl RealPass {
-    /// Does what the operator's `Controller` does: the Lease, the watches, and a task while it leads.
+    /// Does what the operator's `Controller` does: the Lease, the watches, and the task.
     fn keep_leaders(&mut self) {
         let mut world = self.cluster.world();
         for (index, running) in self.running.iter_mut().enumerate() {
             let leads = world.keep_lease(index);
             let operator = &world.operators[index];
-            let (term, node) = (operator.term, operator.node);
-            running.take_if(|running| running.term != term || operator.stopped);
-            if !leads {
+            let (life, node) = (operator.life, operator.node);
+            running.take_if(|running| running.life != life || operator.stopped);
+            if life == 0 || operator.stopped || operator.frozen {
                 continue;
             }
             world.deliver_watch_events(index);
-            if world.linked(node, API) && world.operators[index].cache.service.is_none() {
+            if leads && world.linked(node, API) && world.operators[index].cache.service.is_none() {
                 world.remake_service();
             }
             let running = running.get_or_insert_with(|| {
@@ -155,10 +157,11 @@ impl RealPass {
                 let wake = Arc::new(Notify::new());
                 let reconciler = Reconciler::new(Arc::new(leader), objects::UID, wake.clone());
                 let _task = JoinSet::from_iter([reconciler.run()]);
-                Running { term, wake, cache: Api::default(), _task }
+                Running { life, led: false, wake, cache: Api::default(), _task }
             });
             let cache = Api { lease: None, ..world.operators[index].cache.clone() };
-            if std::mem::replace(&mut running.cache, cache) != running.cache {
+            let has_changed = std::mem::replace(&mut running.cache, cache) != running.cache;
+            if std::mem::replace(&mut running.led, leads) != leads || has_changed {
                 running.wake.notify_one();
             }
         }

@@ -59,13 +59,18 @@ async fn serve(connection: Connection, stream: DuplexStream) -> Option<()> {
                     .then_some(())
             };
             leader.cluster.until(is_heard).await;
+            if connection.is_killed() {
+                return None;
+            }
             let reply = connection.run(&words).await;
             leader.cluster.until(|world| is_linked(world).then_some(())).await;
             replies.write_all(reply.as_bytes()).await.ok()?;
         }
     };
-    let has_ended =
-        |world: &World| (is_linked(world) && connection.process(world).is_none()).then_some(());
+    let has_ended = |world: &World| {
+        (is_linked(world) && (connection.process(world).is_none() || connection.is_killed()))
+            .then_some(())
+    };
     tokio::select! {
         biased;
         () = leader.cluster.until(has_ended) => None,

@@ -62,6 +62,11 @@ fn copy(record: &Record) -> [(&str, Option<String>); 1] {
     [(keys::RECORD, serde_json::to_string(record).ok())]
 }
 
+/// All that changes in a pod stands for its version.
+pub fn pod_version(pod: &PodObject) -> String {
+    format!("{:?}", (&pod.id.uid, pod.ready, pod.running, &pod.marks, pod.term, pod.deleted))
+}
+
 pub fn resource(api: &Api) -> Stored {
     let asked = &api.spec;
     let requests = [(keys::ELECT, api.elect.clone()), (keys::SWITCHOVER, asked.switchover.clone())];
@@ -75,6 +80,7 @@ pub fn resource(api: &Api) -> Stored {
             replicas: asked.replicas as i32,
             rollout: Some(asked.rollout.clone()),
             paused: asked.paused,
+            read_service: Some(Default::default()),
             ..spec(asked.template)
         }),
         status: DragonflyStatus { record, ..api.status.as_deref().cloned().unwrap_or_default() },
@@ -92,7 +98,8 @@ impl Objects {
             ..Default::default()
         };
         let services = api.service.iter().map(|route| {
-            let metadata = metadata(NAME, api.service_version, copy(&route.record));
+            let ([record], term) = (copy(&route.record), api.service_term.map(|it| it.to_string()));
+            let metadata = metadata(NAME, api.service_version, [record, (keys::TERM, term)]);
             let mut service = Service { metadata, ..Default::default() };
             let pin = route.pin.clone().map(|pin| [(keys::POD_NAME.into(), pin)].into());
             service.spec.get_or_insert_default().selector = pin;
@@ -138,7 +145,9 @@ impl Objects {
         labels.extend(marks.role.map(|role| (keys::ROLE.into(), role.as_str().into())));
         labels.extend(marks.synced.then(|| (keys::SYNCED_REPLICA.into(), "true".into())));
         let master_ip = marks.master_ip.map(|ip| (keys::MASTER_IP.into(), ip.to_string()));
-        metadata.annotations.get_or_insert_default().extend(master_ip);
+        let term = object.term.map(|term| (keys::TERM.into(), term.to_string()));
+        metadata.annotations.get_or_insert_default().extend(master_ip.into_iter().chain(term));
+        metadata.resource_version = Some(pod_version(object));
         pod.spec.get_or_insert_default().node_name = Some(ordinal.to_string());
 
         let mut server =

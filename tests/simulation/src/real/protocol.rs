@@ -33,6 +33,7 @@ struct Client {
     opened: Time,
     last_asked: Time,
     is_waiting: bool,
+    is_killed: bool,
 }
 
 pub struct Connection {
@@ -60,8 +61,17 @@ impl Connection {
         let mut all = leader.cluster.servers.lock().unwrap();
         all.last_id += 1;
         let (id, name) = (all.last_id, String::new());
-        all.clients
-            .insert(id, Client { replid, name, opened: now, last_asked: now, is_waiting: false });
+        all.clients.insert(
+            id,
+            Client {
+                replid,
+                name,
+                opened: now,
+                last_asked: now,
+                is_waiting: false,
+                is_killed: false,
+            },
+        );
         drop(all);
         Self { leader, ordinal, ip, replid, id }
     }
@@ -69,6 +79,10 @@ impl Connection {
     pub fn process(&self, world: &World) -> Option<Process> {
         let Some(ordinal) = self.ordinal else { return Some(World::stranger()) };
         world.process(ordinal).filter(|process| process.replid == self.replid).cloned()
+    }
+
+    pub fn is_killed(&self) -> bool {
+        self.with_client(|client| client.is_killed)
     }
 
     fn with_client<T>(&self, change: impl FnOnce(&mut Client) -> T) -> T {
@@ -115,7 +129,13 @@ impl Connection {
                 self.hear_heartbeat(world);
                 OK.into()
             }
-            ["CLIENT", "UNPAUSE"] => OK.into(),
+            ["CLIENT", "ID"] => format!(":{}\r\n", self.id),
+            ["DEBUG", "REPLICA", "OFFSET"] => {
+                format!("*2\r\n+SYNC1\r\n*1\r\n:{}\r\n", server().offset.unwrap_or(0))
+            }
+            ["CONFIG", "GET", name @ "replica_priority"] => {
+                format!("*2\r\n{}{}", bulk(name), bulk(&process.priority.to_string()))
+            }
             ["CLIENT", "LIST"] => bulk(&self.clients(world, &process)),
             ["INFO", section] => {
                 if section == "persistence" {
@@ -168,6 +188,9 @@ impl Connection {
         };
         let all = self.leader.cluster.servers.lock().unwrap();
         for (id, client) in all.clients.iter().filter(|(_, client)| client.replid == self.replid) {
+            if client.is_killed && !client.is_waiting {
+                continue;
+            }
             let times = [client.opened, client.last_asked].map(|at| (world.now - at) / 1000);
             add(
                 *id,
@@ -213,6 +236,18 @@ impl Connection {
             }
             ["CONFIG", "SET", "masteruser" | "masterauth", ""] => {}
             ["CLIENT", "KILL", "LADDR", _] => process.clients = false,
+            ["CONFIG", "SET", "replica_priority", value] => {
+                process.priority = value.parse().unwrap()
+            }
+            ["CLIENT", "PAUSE", millis, _] => {
+                process.paused_until =
+                    process.paused_until.max(now + millis.parse::<Time>().unwrap())
+            }
+            ["CLIENT", "UNPAUSE"] => process.paused_until = 0,
+            ["CLIENT", "KILL", "ID", id] if id.parse::<usize>().unwrap() < REPLICAS => {
+                let mut all = self.leader.cluster.servers.lock().unwrap();
+                all.clients.entry(id.parse().unwrap()).and_modify(|client| client.is_killed = true);
+            }
             ["CLIENT", "KILL", "ID", id] => {
                 let replica = world.process_mut(id.parse::<usize>().unwrap() - REPLICAS);
                 replica
@@ -261,8 +296,9 @@ fn info(section: &str, server: &Server) -> String {
                 .offset
                 .map(|offset| format!("slave_repl_offset:{offset}"))
                 .unwrap_or_default();
+            let priority = if server.unproven { -101 } else { 100 };
             format!(
-                "role:slave\nmaster_host:{host}\nmaster_port:9999\nmaster_link_status:{link}\nmaster_replid:{replid}\n{offset}"
+                "slave_priority:{priority}\nrole:slave\nmaster_host:{host}\nmaster_port:9999\nmaster_link_status:{link}\nmaster_replid:{replid}\n{offset}"
             )
         }
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use tokio::time::sleep;
 
 use super::Instance;
 use crate::cluster::{run, runs_real_server, server_in_use, text};
@@ -105,6 +106,23 @@ impl Instance {
     /// Starts writing through the Service.
     pub async fn load(&self) -> Result<Load> {
         Load::start(Target::Address(self.cluster_ip().await?), PATIENT).await
+    }
+
+    /// Writes keys that soon expire, and never returns. A fenced master goes on journalling
+    /// expiries, which is what makes a sibling diverge.
+    pub async fn expire_keys(&self) {
+        loop {
+            let write = async {
+                let client = self.connect().await?;
+                loop {
+                    let (key, life) = (fastrand::u32(..), fastrand::u32(50..3000));
+                    client.run(&format!("SET brief:{key} 1 PX {life}")).await?;
+                    sleep(Duration::from_millis(2)).await;
+                }
+            };
+            let _: Result<()> = write.await;
+            sleep(Duration::from_millis(50)).await;
+        }
     }
 
     /// Waits until it is whole, and every pod has every write that was acknowledged.

@@ -131,6 +131,7 @@ impl Following {
                 break;
             }
         }
-        outcome.map_err(failed)
+        outcome.map_err(failed)?;
+        session.unmark().await.map_err(failed)
     }
 }

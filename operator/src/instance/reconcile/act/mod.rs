@@ -1,6 +1,7 @@
 //! Carries out a plan: a failover's steps in order, and then the repairs all at once.
 
 mod follow;
+mod handover;
 pub mod saves;
 
 use std::sync::Arc;
@@ -41,6 +42,7 @@ pub struct Actor<'a, E> {
     seen: &'a Observed,
     plan: &'a Plan,
     lane: &'a Lane,
+    handover: handover::Handover,
     /// The resource as of our last write, whose version the next write must name.
     pub resource: Arc<Stored>,
 }
@@ -50,16 +52,31 @@ impl<'a, E: Environment> Actor<'a, E> {
         let Reconciler { environment, connections, timers, last_save, .. } = reconciler;
         let Decision { state, seen, plan, .. } = decision;
         let (lane, resource) = (decision.lane(), state.resource.clone());
-        Self { environment, connections, timers, last_save, state, seen, plan, lane, resource }
+        let handover = Default::default();
+        Self {
+            environment,
+            connections,
+            timers,
+            last_save,
+            state,
+            seen,
+            plan,
+            lane,
+            handover,
+            resource,
+        }
     }
 
     pub async fn take_steps(&mut self) -> Result<(), Error> {
         let (mut promotion, mut changes) = (None, Vec::new());
         let taken = self.take_in_order(&self.plan.steps, &mut promotion, &mut changes).await;
+        self.handover.end().await;
         // Told only now, so that the API server has nothing else to do while writes are stopped.
         for (cause, record) in changes {
             self.environment.count_master_change(cause);
             self.environment.publish(events::master_change(cause, self.seen, record));
+            let missed = events::writes_missed(self.seen, record);
+            missed.into_iter().for_each(|event| self.environment.publish(event));
         }
         self.lane = &STATUS;
         taken?;
@@ -131,6 +148,11 @@ impl<'a, E: Environment> Actor<'a, E> {
                 .filter(|limit| *limit > 0);
             let door = self.door(&member.id)?;
             if limit.is_some_and(|limit| limit != door.max_clients) {
+                // An idle plan rests on the cache, and a newer leader may have fenced the pod since.
+                let live = self.environment.read(self.state, self.lane).await?;
+                if live.resource.status.term != self.resource.status.term {
+                    return Err(Error::NotLeading);
+                }
                 self.check_lease()?;
                 self.session(&member.id)?
                     .open_door(door)
@@ -159,7 +181,19 @@ impl<'a, E: Environment> Actor<'a, E> {
         changes: &mut Vec<(Cause, &'s Record)>,
     ) -> Result<(), Error> {
         for step in steps {
+            self.check_lease()?;
             match step {
+                Step::Pause(successor) => self.pause(successor).await?,
+                Step::MoveClients { master, successor } => {
+                    self.move_clients(master, successor).await?
+                }
+                Step::CatchUp { master, successor } => self.catch_up(master, successor).await?,
+                Step::Resume { master, successor, siblings } => {
+                    if let Some((pod, reply)) = promotion.take() {
+                        settle(pod, reply.await)?;
+                    }
+                    self.resume(master, successor, siblings).await?
+                }
                 Step::Record(record, cause) => {
                     let mut status = self.resource.status.clone();
                     status.record = Some(record.clone());
@@ -212,9 +246,6 @@ impl<'a, E: Environment> Actor<'a, E> {
                 self.check_lease()?;
                 (pod, self.session(pod)?.open_door(self.door(pod)?).await)
             }
-            Step::CatchUp { master, successor } => {
-                (successor, self.session(successor)?.catch_up(&self.session(master)?).await)
-            }
             Step::Schedule(pod, saves) => {
                 let cron = self.state.cron().filter(|_| *saves).unwrap_or_default();
                 (pod, self.session(pod)?.schedule(cron).await)
@@ -263,7 +294,12 @@ impl<'a, E: Environment> Actor<'a, E> {
                 return self.write_all(pdb.map(|pdb| Write::BlockEvictions { pdb, blocked })).await;
             }
             // `take_in_order` has these, which are never repairs.
-            Step::Record(..) | Step::Promote(_) => return Ok(()),
+            Step::Record(..)
+            | Step::Pause(_)
+            | Step::MoveClients { .. }
+            | Step::CatchUp { .. }
+            | Step::Promote(_)
+            | Step::Resume { .. } => return Ok(()),
             // `repair` starts these in the background, once the Lease has been checked here.
             Step::Follow { .. } | Step::FollowOutside(_) | Step::Save(_) => return Ok(()),
         };
@@ -282,7 +318,7 @@ impl<'a, E: Environment> Actor<'a, E> {
         grace_seconds: Option<u32>,
         event: Event,
     ) -> Result<(), Error> {
-        self.write_all([Write::Delete { pod, grace_seconds }]).await?;
+        self.write_all([Write::Delete { pod: self.pod(pod)?, grace_seconds }]).await?;
         self.environment.publish(event);
         Ok(())
     }
@@ -297,7 +333,6 @@ impl<'a, E: Environment> Actor<'a, E> {
 
     /// Gives back the reply to wait for, unless it has come already.
     async fn start_promotion(&self, pod: &PodId) -> Result<Option<Reply>, Error> {
-        self.check_lease()?;
         debug!(pod = pod.name, "promoting");
         let session = self.session(pod)?;
         let mut reply = tokio::spawn(async move { session.promote().await });
@@ -310,9 +345,9 @@ impl<'a, E: Environment> Actor<'a, E> {
     async fn mark(&self, pod: &PodId, marks: &Marks) -> Result<(), Error> {
         let before = self.seen.member(pod).map(|member| member.marks.clone()).unwrap_or_default();
         let gate = marks.gate.filter(|_| marks.gate != before.gate);
-        self.write_all(gate.map(|synced| Write::ReadinessGate { pod, synced })).await?;
         let differs = *marks != Marks { gate: marks.gate, ..before };
-        self.write_all(differs.then_some(Write::Label { pod, marks })).await
+        self.write_all(differs.then_some(Write::Label { pod: self.pod(pod)?, marks })).await?;
+        self.write_all(gate.map(|synced| Write::ReadinessGate { pod, synced })).await
     }
 }
 

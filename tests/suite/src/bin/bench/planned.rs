@@ -99,7 +99,7 @@ pub async fn handovers(amounts: &[Amount], count: usize) -> Result<String> {
                 hand_over(&instance, kind, turn).await?;
                 instance.whole_within(LONGEST_SYNC).await
             };
-            tokio::select! { whole = measured => drop(whole?), () = expire_keys(&instance) => {} }
+            tokio::select! { whole = measured => drop(whole?), () = instance.expire_keys() => {} }
             let tally = load.finish().await?;
             let mut lost = 0;
             for pod in instance.uids().await?.keys() {
@@ -129,27 +129,6 @@ pub async fn handovers(amounts: &[Amount], count: usize) -> Result<String> {
         namespace.remove().await?;
     }
     Ok(titled(head, table))
-}
-
-/// A fenced master goes on journalling expiries, which is what makes a sibling diverge.
-async fn expire_keys(instance: &Instance) {
-    loop {
-        let write = async {
-            let client = instance.connect().await?;
-            loop {
-                client
-                    .run(&format!(
-                        "SET brief:{} 1 PX {}",
-                        fastrand::u32(..),
-                        fastrand::u32(50..3000)
-                    ))
-                    .await?;
-                sleep(Duration::from_millis(5)).await;
-            }
-        };
-        let _: Result<()> = write.await;
-        sleep(Duration::from_millis(50)).await;
-    }
 }
 
 pub async fn cold_starts(amounts: &[Amount], count: usize) -> Result<String> {
