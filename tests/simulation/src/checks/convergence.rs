@@ -61,7 +61,7 @@ impl World {
                 pod.ready
                     && pod.deleted.is_none()
                     && pod.marks.role == Some(label)
-                    && pod.marks.synced == (other != ordinal)
+                    && pod.marks.synced == (other != ordinal || self.api.size == 1)
             });
             let is_synced = |replica: &Process| {
                 let mut caught_up = replica.clone();
