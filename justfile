@@ -96,3 +96,4 @@ generate:
 build:
     cargo build --locked --workspace
     @[[ {{ profile }} == dev ]] || cargo rustc --locked --release --package dragonfly-operator --bin dragonfly-operator -- -C target-feature=+crt-static
+    @[[ {{ profile }} == dev ]] || cargo rustc --locked --release --package dragonfly-node-agent --bin dragonfly-node-agent -- -C target-feature=+crt-static
