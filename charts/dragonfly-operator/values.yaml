@@ -86,6 +86,33 @@ manager:
   volumes: []
   volumeMounts: []
 
+# A DaemonSet that frees clients which hang on a dead node. It has wide rights on each node: see docs/node-agent.md.
+nodeAgent:
+  enabled: false
+  # Where the runtime mounts the pods' network namespaces. This is containerd's and CRI-O's.
+  netnsDir: /var/run/netns
+  resources:
+    requests:
+      cpu: 10m
+      memory: 32Mi
+  securityContext:
+    # Kubernetes gives added capabilities only to root.
+    runAsUser: 0
+    readOnlyRootFilesystem: true
+    capabilities:
+      drop: [ALL]
+      add: [NET_ADMIN, SYS_ADMIN]
+    seccompProfile:
+      type: RuntimeDefault
+  podAnnotations: {}
+  priorityClassName: ""
+  # It must run wherever clients do.
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - operator: Exists
+  affinity: {}
+
 # The Service for the operator's metrics.
 service:
   type: ClusterIP

@@ -30,7 +30,7 @@ control-plane: controller-manager
 {{- mergeOverwrite $standard $root.Values.additionalLabels (last .) (include "operator.selector" $root | fromYaml) | toYaml -}}
 {{- end }}
 
-{{/* Takes the root, a name, a namespace (empty for the whole cluster) and the rules. */}}
+{{/* Takes the root, a name, a namespace (empty for the whole cluster), the rules, and an account if it is not the operator's. */}}
 {{- define "operator.grant" -}}
 {{- $kind := ternary "ClusterRole" "Role" (empty .namespace) -}}
 {{- $metadata := dict "name" .name "labels" (include "operator.labels" (list .root dict) | fromYaml) -}}
@@ -50,6 +50,6 @@ roleRef:
   name: {{ .name }}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "operator.serviceAccount" .root }}
+    name: {{ .account | default (include "operator.serviceAccount" .root) }}
     namespace: {{ include "operator.namespace" .root }}
 {{- end }}

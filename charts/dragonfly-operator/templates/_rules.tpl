@@ -73,3 +73,13 @@
   resourceNames: [31079dea.dragonflydb.io]
   verbs: [get, update]
 {{- end }}
+
+{{- define "operator.nodeAgentRules" -}}
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list, watch]
+# Only a Service has the addresses that tell its connections from others to the same pod.
+- apiGroups: [""]
+  resources: [services]
+  verbs: [list, watch]
+{{- end }}
