@@ -18,6 +18,7 @@ mod images;
 mod limits;
 mod monitoring;
 mod neighbours;
+mod node_agent;
 mod objects;
 mod operator;
 mod partitions;
