@@ -9,7 +9,7 @@ mod world;
 
 use stateright::{Model, Property};
 
-use plan::{Cause, Id};
+use plan::{Cause, Id, Service};
 use world::{Action, Leader, Object, World};
 
 pub const ONE_WRITER: &str = "the routed pod is the only writer among those that were reached";
@@ -21,10 +21,10 @@ pub const STAYS_ROUTED: &str = "the routed master keeps its pod and its label";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Guard {
     /// The new leader first writes its term to the resource. A pass that reads a higher one stops.
-    Term,
-    /// A plan begins by writing the term to the Service, if that has a lower one.
+    ResourceTerm,
+    /// Likewise to the Service.
     ServiceTerm,
-    /// Likewise to the pod that it keeps or makes master.
+    /// Likewise to every pod.
     PodTerm,
     /// A higher term on the Service or a pod stops a pass too, as the reads come in any order.
     TermOnEveryRead,
@@ -36,6 +36,8 @@ pub enum Guard {
     PodVersions,
     /// A report shows a `REPLICAOF` that has begun, even if its connection has been closed.
     PendingFollow,
+    /// A routed successor that is out of reach is given up only while the old master is open.
+    AwaitSuccessor,
 }
 
 #[derive(Clone, Copy)]
@@ -58,13 +60,27 @@ impl Takeover {
         actions.extend(cuts.filter(|cut| *cut != [None, None]).map(Action::Partition));
     }
 
+    /// The writes of the new leader's term that are left. One that names a version either changes
+    /// only the term, or changes nothing and is tried again, so each is one action.
+    fn stores(&self, world: &World) -> impl Iterator<Item = Action> {
+        let pods = (0..self.pods).zip(world.pods).filter(|(_, it)| it.exists);
+        let pods = pods.map(|(id, it)| (Guard::PodTerm, it.term, Action::StoreOnPod(id)));
+        let others = [
+            (Guard::ResourceTerm, world.resource.term, Action::StoreOnResource),
+            (Guard::ServiceTerm, world.service.term, Action::StoreOnService),
+        ];
+        let all = others.into_iter().chain(pods);
+        all.filter(|(guard, term, _)| self.has(*guard) && *term < Leader::New as u8).map(|it| it.2)
+    }
+
     fn pass(&self, world: &World, who: Leader, actions: &mut Vec<Action>) {
         let operator = world.operator(who);
         let pass = &operator.pass;
         actions.extend(operator.unread_promotion.map(|pod| Action::ReadPromotion(who, pod)));
-        if !operator.leads {
-            actions.extend((who == Leader::New).then_some(Action::TakeOver));
-        } else if let Some(step) = pass.plan.steps.first() {
+        if operator.has_stopped {
+            return;
+        }
+        if let Some(step) = pass.plan.steps.first() {
             actions.push(Action::Take(who, *step));
             actions.extend((!world.had_abandon).then_some(Action::Abandon(who)));
         } else if !pass.plan.repairs.is_empty() {
@@ -94,7 +110,11 @@ impl Model for Takeover {
 
     fn actions(&self, world: &World, actions: &mut Vec<Action>) {
         self.pass(world, Leader::Old, actions);
-        self.pass(world, Leader::New, actions);
+        actions.extend(self.stores(world));
+        // The pass that stores the term acts on nothing, and is left out.
+        if self.stores(world).next().is_none() {
+            self.pass(world, Leader::New, actions);
+        }
         for (id, server) in (0..self.pods).zip(world.servers) {
             // Clients that are connected already do not need the Service.
             actions.extend((server.takes_writes() && !world.wrote).then_some(Action::Write(id)));
@@ -140,18 +160,28 @@ impl Model for Takeover {
             Property::sometimes("a call-off in the overlap", |_, it| {
                 overlaps(it, Cause::CalledOff)
             }),
+            Property::sometimes("a call-off of an unseen successor", |it: &Self, world| {
+                !it.combined || calls_off_unseen(world)
+            }),
             Property::sometimes("the new leader's master takes a write", |_, it: &World| {
                 it.promised
             }),
             // Why the first property binds only once the new leader has vouched for a master.
             Property::sometimes("the new leader inherits two writers", |_, world: &World| {
                 let writers = (0..).zip(world.servers).filter(|(_, it)| it.takes_writes());
-                world.operator(Leader::New).leads
+                world.closed.contains(&true)
                     && world.writer().is_some_and(|id| id != 0)
                     && writers.filter(|(id, _)| world.reaches(Leader::New, *id)).count() > 1
             }),
         ]
     }
+}
+
+/// Whether the new leader calls off a handover whose routed successor it has never reached.
+fn calls_off_unseen(world: &World) -> bool {
+    let Service { pin, copy, .. } = world.service;
+    let is_called_off = world.vouched.is_some_and(|it| it.cause == Cause::CalledOff);
+    is_called_off && copy.handover && !world.closed[usize::from(pin)]
 }
 
 /// Whether the new leader's change serves clients while the old one still has steps to take.

@@ -1,5 +1,7 @@
 //! What a pass sees and decides: the planner, cut down to the changes of master.
 
+use crate::{Guard, Takeover};
+
 /// A pod's ordinal.
 pub type Id = u8;
 pub const MAX_PODS: usize = 3;
@@ -69,9 +71,7 @@ pub enum Cause {
 #[derive(Clone, Copy, Debug, Hash, PartialEq)]
 pub enum Step {
     Record(Record),
-    ClaimService,
     Route(Id, Record),
-    ClaimPod(Id),
     Label(Id, bool),
     Evict(Id),
     Fence(Id),
@@ -122,11 +122,15 @@ pub struct View {
 }
 
 impl View {
-    /// The pod that is to be master and the way there, or None to wait.
-    pub fn decide(&self) -> Option<(Id, Plan)> {
+    /// None to wait.
+    pub fn decide(&self, model: &Takeover) -> Option<Plan> {
         let record = self.resource.record;
-        let may_have_served = |id| self.service.pin == id || self.pod(id).labelled;
-        if record.successor.is_some_and(|id| self.is_unreachable(id) && may_have_served(id)) {
+        let is_yet_to_fence =
+            record.handover && self.report(record.master).is_some_and(|it| it.takes_writes());
+        let may_have_served =
+            |id| !is_yet_to_fence && (self.service.pin == id || self.pod(id).labelled);
+        let is_unanswered = |id| self.is_unreachable(id) && may_have_served(id);
+        if model.has(Guard::AwaitSuccessor) && record.successor.is_some_and(is_unanswered) {
             return None;
         }
         let Some(master) = self.incumbent() else { return self.elect() };
@@ -135,8 +139,8 @@ impl View {
             .live()
             .find(|(_, it)| it.role == Role::Replica(master) && it.pending_follow.is_none());
         Some(match fit.filter(|_| is_settled && self.resource.switchover) {
-            Some((successor, _)) => (successor, self.promote(successor, Some(master))),
-            None => (master, self.serve(master)),
+            Some((successor, _)) => self.promote(successor, Some(master)),
+            None => self.serve(master),
         })
     }
 
@@ -148,7 +152,7 @@ impl View {
     }
 
     /// It asks for no second witness, so it fails over in more cases than the planner does.
-    fn elect(&self) -> Option<(Id, Plan)> {
+    fn elect(&self) -> Option<Plan> {
         let old = self.resource.record.master;
         let is_current = |it: &Server| [Role::Replica(old), Role::Orphan(old)].contains(&it.role);
         let copies = self.live().filter(|(_, it)| it.role != Role::Empty);
@@ -157,7 +161,7 @@ impl View {
             return None;
         }
         let is_master = server.role == Role::Master;
-        Some((winner, if is_master { self.serve(winner) } else { self.promote(winner, None) }))
+        Some(if is_master { self.serve(winner) } else { self.promote(winner, None) })
     }
 
     fn promote(&self, successor: Id, from: Option<Id>) -> Plan {
@@ -165,14 +169,16 @@ impl View {
         let intent =
             Record { epoch: record.epoch + 1, successor: Some(successor), handover, ..record };
         let mut steps = vec![Step::Record(intent)];
-        if handover {
+        let is_open = |id| self.report(id).is_some_and(|it| it.open);
+        let routes_first = from.is_some_and(is_open) && is_open(successor);
+        if routes_first {
             steps.extend(self.route(successor, intent));
         }
         steps.extend(self.fence_rivals(successor));
         steps.extend(from.map(|master| Step::CatchUp { master, successor }));
         steps.extend(self.open(successor));
-        steps.push(Step::Promote { pod: successor, awaited: handover });
-        if !handover {
+        steps.push(Step::Promote { pod: successor, awaited: routes_first });
+        if !routes_first {
             steps.extend(self.route(successor, intent));
         }
         steps.push(self.vouch(successor, if handover { Cause::Handover } else { Cause::Failover }));
@@ -234,7 +240,7 @@ impl View {
         Step::Vouch(Vouched { master, cause, reached: self.reports.map(|it| it.is_some()) })
     }
 
-    pub fn pod(&self, id: Id) -> Pod {
+    fn pod(&self, id: Id) -> Pod {
         self.pods[usize::from(id)]
     }
 

@@ -21,7 +21,9 @@ pub enum Object {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
-    TakeOver,
+    StoreOnResource,
+    StoreOnService,
+    StoreOnPod(Id),
     Close(Id),
     Report(Leader, Id),
     Read(Leader, Object),
@@ -65,7 +67,8 @@ impl Pass {
 
 #[derive(Clone, Debug, Default, Hash, PartialEq)]
 pub struct Operator {
-    pub leads: bool,
+    /// It has read a higher term.
+    pub has_stopped: bool,
     pub pass: Pass,
     /// Sent without waiting for the reply, so it may outlast the pass.
     pub unread_promotion: Option<Id>,
@@ -73,7 +76,7 @@ pub struct Operator {
 
 #[derive(Clone, Debug, Default, Hash, PartialEq)]
 pub struct World {
-    resource: Resource,
+    pub resource: Resource,
     pub service: Service,
     pub pods: [Pod; MAX_PODS],
     pub servers: [Server; MAX_PODS],
@@ -102,7 +105,6 @@ impl World {
             world.servers[id] = Server { role, open: true, pending_follow: None };
             world.pods[id] = Pod { term: 0, exists: true, labelled: id == 0 };
         }
-        world.operators[Leader::Old as usize].leads = true;
         world
     }
 
@@ -133,12 +135,17 @@ impl World {
 
     pub fn apply(&mut self, model: &Takeover, action: Action) {
         match action {
-            Action::TakeOver => {
-                self.operators[Leader::New as usize].leads = true;
-                if model.has(Guard::Term) {
-                    self.resource.term = Leader::New as u8;
-                    self.pass(Leader::Old).resource_is_fresh = false;
-                }
+            Action::StoreOnResource => {
+                self.resource.term = Leader::New as u8;
+                self.pass(Leader::Old).resource_is_fresh = false;
+            }
+            Action::StoreOnService => {
+                self.service.term = Leader::New as u8;
+                self.pass(Leader::Old).service_is_fresh = false;
+            }
+            Action::StoreOnPod(id) => {
+                self.pods[usize::from(id)].term = Leader::New as u8;
+                self.pass(Leader::Old).pod_is_fresh[usize::from(id)] = false;
             }
             Action::Close(id) => {
                 self.closed[usize::from(id)] = true;
@@ -189,11 +196,17 @@ impl World {
             Action::Partition(cut) => (self.had_fault, self.cut) = (true, cut),
             Action::Heal => self.cut = [None, None],
         }
-        // A pass that has yet to read the resource will stop there, and changes nothing on the way.
-        // Stopping it now spares most of the states.
-        let Pass { resource, plan, .. } = &self.operator(Leader::Old).pass;
-        if self.resource.term > Leader::Old as u8 && resource.is_none() && plan.is_empty() {
-            self.stop(Leader::Old);
+        // A pass stops when it reads a higher term, and changes nothing on the way there.
+        // Stopping it as soon as that is certain spares most of the states.
+        let Pass { resource, service, pods, plan, .. } = &self.operator(Leader::Old).pass;
+        let is_higher = |term| term > Leader::Old as u8;
+        let meets_copy = (service.is_none() && is_higher(self.service.term))
+            || (pods.is_none() && self.pods.iter().any(|pod| is_higher(pod.term)));
+        let will_stop = (resource.is_none() && is_higher(self.resource.term))
+            || (meets_copy && model.has(Guard::TermOnEveryRead));
+        if will_stop && plan.is_empty() {
+            *self.pass(Leader::Old) = Pass::default();
+            self.operators[Leader::Old as usize].has_stopped = true;
         }
     }
 
@@ -215,29 +228,14 @@ impl World {
     fn read(&mut self, model: &Takeover, who: Leader, object: Object) {
         let Self { resource, service, pods, .. } = *self;
         let pass = self.pass(who);
-        let term = match object {
-            Object::Resource => {
-                (pass.resource, pass.resource_is_fresh) = (Some(resource), true);
-                resource.term
-            }
-            Object::Service => {
-                (pass.service, pass.service_is_fresh) = (Some(service), true);
-                service.term
-            }
+        match object {
+            Object::Resource => (pass.resource, pass.resource_is_fresh) = (Some(resource), true),
+            Object::Service => (pass.service, pass.service_is_fresh) = (Some(service), true),
             Object::Pods => {
                 (pass.pods, pass.pod_is_fresh) = (Some(pods), from_fn(|id| pods[id].exists));
-                pods.iter().fold(0, |term, pod| pod.term.max(term))
             }
-        };
-        if term > who as u8 && (object == Object::Resource || model.has(Guard::TermOnEveryRead)) {
-            self.stop(who);
         }
         self.decide(model, who);
-    }
-
-    fn stop(&mut self, who: Leader) {
-        *self.pass(who) = Pass::default();
-        self.operators[who as usize].leads = false;
     }
 
     /// Does nothing until the pass has seen everything.
@@ -250,14 +248,7 @@ impl World {
         };
         let view = View { reports: std::mem::take(&mut pass.reports), resource, service, pods };
         (pass.resource, pass.service, pass.pods) = (None, None, None);
-        if let Some((master, mut plan)) = view.decide() {
-            let is_due =
-                |guard, term| model.has(Guard::Term) && model.has(guard) && term < who as u8;
-            let claims = [
-                is_due(Guard::ServiceTerm, service.term).then_some(Step::ClaimService),
-                is_due(Guard::PodTerm, view.pod(master).term).then_some(Step::ClaimPod(master)),
-            ];
-            plan.steps.splice(..0, claims.into_iter().flatten());
+        if let Some(plan) = view.decide(model) {
             pass.plan = plan;
             if view.incumbent().is_none() {
                 self.unplanned = true;
@@ -290,12 +281,11 @@ impl World {
                 self.resource.record = record;
                 self.resource.switchover &= !record.handover;
             }
-            Step::ClaimService => self.write_service(who)?.term = who as u8,
             Step::Route(pin, copy) => {
-                let service = self.write_service(who)?;
-                (service.pin, service.copy) = (pin, copy);
+                self.pass(who).service_is_fresh.then_some(())?;
+                self.rival(who).service_is_fresh = false;
+                (self.service.pin, self.service.copy) = (pin, copy);
             }
-            Step::ClaimPod(id) => self.write_pod(model, who, id)?.term = who as u8,
             Step::Label(id, labelled) => self.write_pod(model, who, id)?.labelled = labelled,
             Step::Evict(id) => {
                 *self.write_pod(model, who, id)? = Pod::default();
@@ -322,12 +312,6 @@ impl World {
             Step::Vouch(_) => unreachable!("`go_on` takes it with the step before"),
         }
         Some(())
-    }
-
-    fn write_service(&mut self, who: Leader) -> Option<&mut Service> {
-        self.pass(who).service_is_fresh.then_some(())?;
-        self.rival(who).service_is_fresh = false;
-        Some(&mut self.service)
     }
 
     fn write_pod(&mut self, model: &Takeover, who: Leader, id: Id) -> Option<&mut Pod> {

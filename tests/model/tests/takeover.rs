@@ -34,8 +34,18 @@ fn three_pods_survive_a_fault_and_a_switchover() {
 }
 
 #[test]
-fn without_the_term_the_old_leader_makes_a_second_master() {
-    breaks(&[Guard::Term], ONE_WRITER);
+fn without_any_term_the_old_leader_makes_a_second_master() {
+    breaks(&[Guard::ResourceTerm, Guard::ServiceTerm, Guard::PodTerm], ONE_WRITER);
+}
+
+#[test]
+fn without_the_term_on_the_resource_a_late_intent_loses_a_write() {
+    breaks(&[Guard::ResourceTerm], KEEPS_WRITES);
+}
+
+#[test]
+fn calling_off_a_handover_after_the_fence_loses_a_write() {
+    breaks(&[Guard::AwaitSuccessor], LOSSLESS_HANDOVER);
 }
 
 #[test]
