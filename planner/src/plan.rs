@@ -28,7 +28,7 @@ pub enum Step {
     Fence(PodId),
     /// Put `maxclients` back, which opens the door.
     Open(PodId),
-    /// Hold the successor's commands until it is resumed, or the steps end.
+    /// Hold the successor's writes until it is resumed, or the steps end.
     Pause(PodId),
     /// Give the nodes time to apply the new route. Then hold the master's writes, let the successor
     /// catch up, and close the master's clients.

@@ -27,5 +27,7 @@ pub(crate) fn are_stale(view: &View, replica: &Member, state: SyncState) -> bool
     view.seen.has_read_service
         && state == SyncState::Detached
         && !replica.marks.synced
+        && replica.server().is_some_and(|server| server.has_clients)
+        && !view.timers.lasted(Since::Disconnected(replica.id.uid.clone()), Duration::ZERO)
         && view.timers.lasted(Since::Unwell(replica.id.uid.clone()), LEFT)
 }

@@ -119,12 +119,15 @@ pub(crate) fn repairs(view: &View, master: Answering, resyncs: &[Answering]) -> 
             if state == SyncState::Synced && !server.open && server.pending_follow.is_none() {
                 steps.extend((!view.timers.stays_shut(member)).then(|| Step::Open(id())));
             } else if !server.is_master()
-                && (!server.is_complete() || reads::are_stale(view, member, state))
+                && !server.is_complete()
                 && state != SyncState::Disconnected
                 && server.takes_clients()
             {
                 steps.push(Step::Fence(id()));
-            } else if view.timers.demoted.has_stray_clients(member) && !server.is_master() {
+            } else if !server.is_master()
+                && (view.timers.demoted.has_stray_clients(member)
+                    || reads::are_stale(view, member, state))
+            {
                 steps.push(Step::Disconnect(id()));
             }
         }

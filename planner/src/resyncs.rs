@@ -33,6 +33,7 @@ pub(crate) fn plan<'a>(view: &View<'a>, master: Answering<'a>) -> Resyncs<'a> {
         // One that hangs, or has to begin again, might never end.
         live.server.pending_follow.is_some_and(|age| age < SYNC_BEGUN)
             || ((is_starting || state(seen, master, &live) == SyncState::Syncing)
+                && !timers.lasted(Since::Filled(uid(), live.server.keys), REPLICA_PATIENCE)
                 && !has_begun(Since::SyncRestarted(uid())))
     };
     let is_free = !seen.live().any(|live| !live.terminating && has_turn(live));

@@ -73,6 +73,8 @@ pub(crate) enum Since {
     Ailing(String),
     /// Neither loading nor a Ready, synced copy.
     Unwell(String),
+    /// Its clients were closed while it was unwell.
+    Disconnected(String),
     Switchover(String),
     /// A replica's offset changed to this one.
     OffsetMoved(String, u64),
@@ -83,6 +85,8 @@ pub(crate) enum Since {
     FedWhileSilent(String),
     /// It follows the master, and has no complete copy yet.
     Filling(String),
+    /// While it is filling, it has this many keys.
+    Filled(String, u64),
     /// While it was filling, its full sync broke off.
     SyncRestarted(String),
 }
@@ -131,7 +135,11 @@ impl Timers {
         let request = seen.pending_switchover().filter(|_| !seen.paused);
         holding.extend(request.map(|request| Since::Switchover(request.into())));
         let unwell = seen.members.iter().filter(|member| is_unwell(seen, master, member));
-        holding.extend(unwell.map(|member| Since::Unwell(member.id.uid.clone())));
+        for uid in unwell.map(|member| &member.id.uid) {
+            holding.push(Since::Unwell(uid.clone()));
+            let disconnected = Some(Since::Disconnected(uid.clone()));
+            holding.extend(disconnected.filter(|since| self.started.contains_key(since)));
+        }
         for member in &seen.members {
             holding.extend(self.silence(seen, member));
             holding.extend(master.iter().flat_map(|master| self.filling(seen, *master, member)));
@@ -192,7 +200,10 @@ impl Timers {
     /// Takes in a step that has worked, where no report would show that.
     pub fn note(&mut self, step: &Step) {
         match step {
-            Step::Disconnect(pod) => self.demoted.disconnected(&pod.uid),
+            Step::Disconnect(pod) => {
+                self.demoted.disconnected(&pod.uid);
+                self.started.insert(Since::Disconnected(pod.uid.clone()), self.now);
+            }
             Step::Follow { replica, .. } => {
                 self.follows.insert(replica.uid.clone(), self.now);
             }
@@ -248,7 +259,8 @@ impl Timers {
         };
         let has_restarted = self.started.contains_key(&restarted)
             || (has_broken_off && self.lasted(filling.clone(), SYNC_BEGUN));
-        [filling].into_iter().chain(has_restarted.then_some(restarted)).collect()
+        let filled = member.server().map(|server| Since::Filled(uid.clone(), server.keys));
+        [filling].into_iter().chain(filled).chain(has_restarted.then_some(restarted)).collect()
     }
 
     pub(crate) fn stays_shut(&self, member: &Member) -> bool {

@@ -79,6 +79,10 @@ impl Heartbeat {
         self.was_reached.load(Ordering::Relaxed)
     }
 
+    pub fn forget_replies(&self) {
+        self.was_reached.store(false, Ordering::Relaxed);
+    }
+
     pub fn contact(&self) -> watch::Receiver<Contact> {
         self.contact.clone()
     }

@@ -2263,6 +2263,17 @@ spec:
                       rule: >-
                         self != '' &&
                         self.matches('^([0-9]+h)?([0-9]+m)?([0-9]+([.][0-9]{1,3})?s|([0-9]+s)?[0-9]+ms)?$') && duration(self) >= duration('1s')
+                  handoverDelay:
+                    description: |-
+                      How long every node may take to apply a change of the Service. In a handover the old master
+                      serves its clients for this long, while new connections wait. Unset, it is `1200ms`.
+                    maxLength: 16
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 0s to 5s, such as 300ms or 2s
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]+h)?([0-9]+m)?([0-9]+([.][0-9]{1,3})?s|([0-9]+s)?[0-9]+ms)?$') && duration(self) <= duration('5s')
                   hungTimeout:
                     default: 15s
                     description: |-
@@ -3722,6 +3733,11 @@ spec:
                   enableOnMasterOnly:
                     description: Runs `cron` on the master alone.
                     type: boolean
+                  enableOnReplicasOnly:
+                    description: |-
+                      Runs `cron` on the replicas, and on the master only while none is in sync. Needs
+                      `persistentVolumeClaimSpec`.
+                    type: boolean
                   existingPersistentVolumeClaimName:
                     description: One PVC that all pods mount, in place of `persistentVolumeClaimSpec`.
                     type: string
@@ -3845,6 +3861,10 @@ spec:
                     existingPersistentVolumeClaimName or dir
                   optionalOldSelf: true
                   rule: "!(has(self.cron) && size(self.cron) > 0 && !(has(self.persistentVolumeClaimSpec) || has(self.existingPersistentVolumeClaimName) && size(self.existingPersistentVolumeClaimName) > 0 || has(self.dir) && size(self.dir) > 0)) || (oldSelf.hasValue() && has(oldSelf.value().cron) && size(oldSelf.value().cron) > 0 && !(has(oldSelf.value().persistentVolumeClaimSpec) || has(oldSelf.value().existingPersistentVolumeClaimName) && size(oldSelf.value().existingPersistentVolumeClaimName) > 0 || has(oldSelf.value().dir) && size(oldSelf.value().dir) > 0))"
+                - message: >-
+                    enableOnReplicasOnly needs persistentVolumeClaimSpec, since only the master
+                    saves to a shared place, and excludes enableOnMasterOnly
+                  rule: "!(has(self.enableOnReplicasOnly) && self.enableOnReplicasOnly) || (has(self.persistentVolumeClaimSpec) && !(has(self.enableOnMasterOnly) && self.enableOnMasterOnly))"
               terminationGracePeriodSeconds:
                 description: >-
                   How long a pod has to hand over and save. Unset, it is 600 with `snapshot` and
@@ -4297,6 +4317,12 @@ spec:
                 - done
                 - request
                 type: object
+              term:
+                description: |-
+                  The term of the last operator that took the Lease early and acted on this instance. An
+                  operator with a lower one stops.
+                format: int64
+                type: integer
               updatedReplicas:
                 description: >-
                   How many pods were made from the current spec, and since the last requested

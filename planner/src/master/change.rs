@@ -182,7 +182,11 @@ fn serve(view: &View, master: Answering, record: Record, cause: Option<Cause>) -
             && size.is_none_or(|size| member.ordinal < size)
             && outdated.iter().all(|pod| pod.id != member.id)
     });
-    steps.extend(route(view, master, &record, serves_reads));
+    // That label alone is a repair, so that a webhook which refuses it holds up no resync.
+    let marks = marks(master, serves_reads);
+    let is_minor = master.marks == Marks { synced: !serves_reads, ..marks };
+    steps.extend(route(view, master, &record, serves_reads != is_minor));
+    repairs.extend(is_minor.then(|| Step::Mark(master.id.clone(), marks)));
     repairs.extend(replication::repairs(view, master, &resyncs.due));
     repairs.extend(saving::repairs(seen, Some(master), |live| {
         replication::state(seen, master, &live)
@@ -224,16 +228,16 @@ fn fence_rivals<'a>(view: &View<'a>, master: Answering<'a>) -> impl Iterator<Ite
     rivals.filter(|live| live.server.takes_clients()).map(|live| Step::Fence(live.id.clone()))
 }
 
+fn marks(master: Answering, synced: bool) -> Marks {
+    let gate = master.marks.gate.map(|_| true);
+    Marks { role: Some(Label::Master), master_ip: master.ip, gate, synced }
+}
+
 /// Labelling first and moving the pin second makes one endpoint change, which kube-proxy applies at
 /// once. A Service with no pin would have two endpoints in between, so there the pin goes first.
 pub(crate) fn route(view: &View, master: Answering, record: &Record, synced: bool) -> Vec<Step> {
     let routes = &view.seen.routes;
-    let marks = Marks {
-        role: Some(Label::Master),
-        master_ip: master.ip,
-        gate: master.marks.gate.map(|_| true),
-        synced,
-    };
+    let marks = marks(master, synced);
     let copy = copy_of(record);
     let mut steps = Vec::new();
     if marks != master.marks {

@@ -21,11 +21,16 @@ fn follows(case: &mut Case, time: Duration) -> String {
 }
 
 #[test]
-fn one_full_sync_runs_at_a_time_unless_it_has_to_begin_again() {
+fn one_full_sync_runs_at_a_time_unless_it_stalls_or_begins_again() {
     let mut case = emptied();
     assert_eq!(follows(&mut case, secs(0)), "Follow1");
     *case.server(1) = Server { loading: true, offset: None, open: false, ..replica(0, "a", 0) };
-    assert_eq!([0, 600].map(|time| follows(&mut case, secs(time))), ["", ""]);
+    for _ in 0..100 {
+        case.server(1).keys += 1;
+        assert_eq!(follows(&mut case, secs(9)), "");
+    }
+    let mut stalled = Case { seen: case.seen.clone(), timers: case.timers.clone(), now: case.now };
+    assert_eq!(follows(&mut stalled, secs(10)), "Follow2");
     case.server(1).keys = 0;
     assert_eq!(follows(&mut case, secs(1)), "Follow2");
 }
@@ -42,12 +47,12 @@ fn a_pod_that_cannot_follow_holds_up_no_other() {
 }
 
 #[test]
-fn the_master_joins_the_read_service_before_its_last_replica_is_replaced() {
+fn the_master_joins_the_read_service_as_its_last_replica_is_replaced() {
     let joins = |replicas_ready: [bool; 2], has_read_service| {
         let mut case = Case::watched();
         (case.pod(1).ready, case.pod(2).ready) = replicas_ready.into();
         case.seen.has_read_service = has_read_service;
-        outline(&case.plan().steps) == "Mark0"
+        outline(&case.plan().repairs) == "Mark0"
     };
     assert!(
         joins([false, false], true) && !joins([true, false], true) && !joins([false, false], false)
@@ -57,8 +62,23 @@ fn the_master_joins_the_read_service_before_its_last_replica_is_replaced() {
     case.seen.members.pop();
     (case.seen.wanted, case.seen.size, case.seen.has_read_service) = (2, 2, true);
     case.pod(1).outdated = true;
-    let plan = case.plan();
-    assert_eq!([outline(&plan.steps), outline(&plan.repairs)], ["Mark0", "Replace1"]);
+    assert_eq!(outline(&case.plan().repairs), "Mark0 Replace1");
+}
+
+#[test]
+fn a_replica_that_waits_for_its_sync_loses_its_readers_once_and_stays_open() {
+    let mut case = emptied();
+    case.seen.has_read_service = true;
+    *case.server(1) = Server { loading: true, offset: None, open: false, ..replica(0, "a", 0) };
+    *case.server(2) = Server { has_clients: true, ..replica(9, "older", 5) };
+    case.pod(2).marks.synced = false;
+    let mut touches = |time| {
+        let mut repairs = case.after(secs(time)).repairs;
+        repairs.retain(|step| matches!(step, Step::Disconnect(_) | Step::Fence(_)));
+        repairs.iter().for_each(|step| case.timers.note(step));
+        outline(&repairs)
+    };
+    assert_eq!([0, 2, 1].map(&mut touches), ["", "Disconnect2", ""]);
 }
 
 #[test]

@@ -145,6 +145,14 @@ impl Connections {
         state.pods.iter().map(member).collect()
     }
 
+    /// A follower may have been kept from a pod for days, while the leader reached it.
+    pub fn forget_old_replies(&mut self, servers: &impl Servers) {
+        for (uid, connection) in &mut self.all {
+            connection.was_reached = servers.was_reached(uid);
+            connection.heartbeat.forget_replies();
+        }
+    }
+
     pub fn renew_heartbeats(&self) {
         self.all.values().for_each(|connection| connection.heartbeat.renew());
     }

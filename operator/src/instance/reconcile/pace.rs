@@ -15,9 +15,9 @@ const JUST_DEMOTED: Duration = Duration::from_secs(30);
 
 pub const FOLLOWER_LAG: Duration = Duration::from_millis(300);
 
-/// The heartbeats show a follower all that is urgent.
+/// The heartbeats show a follower all that is urgent. A reply counts for a minute.
 pub fn of_follower(plan: &Plan, slowdown: u32) -> Duration {
-    if is_unanswered(plan) { CHANGING } else { SETTLED * 5 * slowdown }
+    if is_unanswered(plan) { CHANGING } else { SETTLED * 4 * slowdown }
 }
 
 pub fn in_overlap(plan: &Plan) -> Duration {

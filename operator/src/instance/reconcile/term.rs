@@ -1,7 +1,7 @@
 //! Keeps two leaders apart after the Lease was taken early. `tests/model` checks these rules:
 //!
 //! - The new leader stores its term in the status, on the Services and on the pods, which fails
-//!   every write that the other has on its way. It then closes the other's sessions, and only then
+//!   the writes to them that the other has on its way. It then closes the other's sessions, and only then
 //!   takes the reports that it acts on.
 //! - Each leader commands only on the session that gave a report, after a later read of those
 //!   objects that shows no higher term.
@@ -53,6 +53,7 @@ impl<E: Environment> Reconciler<E> {
         }
         if self.terms.standing != before && before == Standing::Follower {
             self.timers.take_over();
+            self.connections.forget_old_replies(&*self.environment);
         }
         self.connections.closes_other_sessions = self.terms.standing == Standing::TermStored;
     }

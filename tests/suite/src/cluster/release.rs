@@ -36,10 +36,15 @@ impl Operator {
                     .iter()
                     .all(|count| status[count].as_u64().unwrap_or(0) == wanted)
             );
-            ensure!(self.0.list("Pod", "").await?.len() as u64 == wanted);
+            ensure!(self.pods().await?.len() as u64 == wanted);
             Ok(())
         })
         .await
+    }
+
+    /// Without the node agent's.
+    async fn pods(&self) -> Result<Vec<Value>> {
+        self.0.list("Pod", "control-plane=controller-manager").await
     }
 
     pub async fn stop(&self) -> Result<()> {
@@ -63,7 +68,7 @@ impl Operator {
 
     /// The number of a node that runs no operator.
     pub async fn other_node(&self) -> Result<String> {
-        let pods = self.0.list("Pod", "").await?;
+        let pods = self.pods().await?;
         let is_free =
             |node: &&str| pods.iter().all(|pod| pod["spec"]["nodeName"] != format!("node-{node}"));
         Ok(["1", "2", "3"].into_iter().find(is_free).context("every node runs an operator")?.into())

@@ -53,16 +53,18 @@ fn on(pod: &PodId) -> impl Fn(server::Error) -> Error {
 }
 
 impl<E: Environment> Actor<'_, E> {
-    /// Reads are held too, since it may still lack the last writes.
-    pub(super) async fn pause(&mut self, successor: &PodId) -> Result<(), Error> {
+    pub(super) async fn pause(&mut self, successor: &PodId, held: Held) -> Result<(), Error> {
         let session = self.session(successor)?;
-        session.pause(Held::All, SUCCESSOR_PAUSE).await.map_err(on(successor))?;
+        // A reader that takes no replies makes the server refuse. That must hold up no handover.
+        if let Err(error) = session.pause(held, SUCCESSOR_PAUSE).await {
+            error.into_refusal().map_err(on(successor))?;
+            session.disconnect().await.map_err(on(successor))?;
+        }
+        self.handover.renewal.shutdown().await;
         self.handover.renewal.spawn(async move {
             loop {
                 sleep(RENEWAL).await;
-                if session.pause(Held::All, SUCCESSOR_PAUSE).await.is_err() {
-                    return;
-                }
+                session.pause(held, SUCCESSOR_PAUSE).await.ok();
             }
         });
         Ok(())
@@ -74,6 +76,8 @@ impl<E: Environment> Actor<'_, E> {
         successor: &PodId,
     ) -> Result<(), Error> {
         let (old, new) = (self.session(master)?, self.session(successor)?);
+        // It may lack the last writes, so reads wait too, but not for a webhook that holds the route.
+        self.pause(successor, Held::All).await?;
         let asked =
             self.resource.spec.as_ref().ok().and_then(|spec| spec.failover.as_ref()?.delay());
         let routed = Instant::now() + asked.or(Failover::default().delay()).unwrap_or_default();

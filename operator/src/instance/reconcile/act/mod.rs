@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use dragonfly_api::{DragonflyStatus, PodId, Record};
 use dragonfly_planner::{Cause, Marks, Member, Observed, Plan, Step, Timers, Verdict};
-use dragonfly_server::{self as server, Door, Session};
+use dragonfly_server::{self as server, Door, Held, Session};
 use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::events::Event;
@@ -183,7 +183,7 @@ impl<'a, E: Environment> Actor<'a, E> {
         for step in steps {
             self.check_lease()?;
             match step {
-                Step::Pause(successor) => self.pause(successor).await?,
+                Step::Pause(successor) => self.pause(successor, Held::Writes).await?,
                 Step::MoveClients { master, successor } => {
                     self.move_clients(master, successor).await?
                 }
