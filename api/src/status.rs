@@ -114,6 +114,9 @@ pub struct Record {
     /// The successor is promoted only once the master is fenced.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub handover: bool,
+    /// The UIDs of the replicas that may follow the successor before it is recorded as the master.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub siblings: Vec<String>,
     /// The UIDs of the pods whose copy was falling behind when the master was last seen.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub behind: Vec<String>,

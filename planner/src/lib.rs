@@ -25,7 +25,7 @@ pub use rollout::revision::{Place, Revision};
 pub use timers::{Timeouts, Timers};
 
 use master::election::{self, Choice};
-use master::{change, incumbent};
+use master::{change, handover, incumbent};
 
 /// Everything that a decision rests on.
 #[derive(Clone, Copy)]
@@ -45,6 +45,9 @@ pub fn decide(seen: &Observed, timers: &Timers) -> Plan {
 fn plan(view: &View) -> Plan {
     if let Some(source) = view.seen.source.as_ref().filter(|_| standby::may_begin(view)) {
         return standby::plan(view, source);
+    }
+    if let Some(plan) = handover::complete(view) {
+        return plan;
     }
     if let Some(master) = incumbent::find(view) {
         return change::keep_or_hand_over(view, master);

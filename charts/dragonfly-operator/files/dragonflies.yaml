@@ -4267,6 +4267,13 @@ spec:
                     items:
                       type: string
                     type: array
+                  siblings:
+                    description: >-
+                      The UIDs of the replicas that may follow the successor before it is recorded as
+                      the master.
+                    items:
+                      type: string
+                    type: array
                   standby:
                     description: The pods' data is a copy of an outside master's.
                     type: boolean

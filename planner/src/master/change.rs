@@ -50,7 +50,7 @@ pub(crate) fn plan_for_winner(
     if !winner.server.is_master() {
         return plan_promotion(view, winner, cause, passed_over, None);
     }
-    let (lineage, behind) = lineage::extended(view.record, winner);
+    let (lineage, behind) = lineage::extended(view.record, &winner.id, &winner.server.replid);
     // A promotion ends the epoch that its intent began.
     let epoch = view.record.epoch.saturating_add(i64::from(cause != Cause::Promoted));
     let record = Record {
@@ -79,7 +79,12 @@ fn plan_promotion(
     from: Option<Answering>,
 ) -> Plan {
     let id = &successor.id;
+    let siblings =
+        from.map(|master| handover::siblings(view, master, successor)).unwrap_or_default();
+    // They could replace it as soon as they follow it, so its self-fence is armed before that.
+    let guard = if view.seen.self_fence { siblings.len() } else { 0 };
     let intent = Record {
+        siblings: siblings.iter().map(|pod| pod.uid.clone()).collect(),
         epoch: view.record.epoch.saturating_add(1),
         successor: Some(id.clone()),
         handover: from.is_some(),
@@ -121,10 +126,10 @@ fn plan_promotion(
     steps.extend(moved.map(|master| Step::Resume {
         master: master.id.clone(),
         successor: id.clone(),
-        siblings: handover::siblings(view, master, successor),
+        siblings,
     }));
     steps.append(&mut routing);
-    Plan { steps, ..Plan::idle(view.seen, Verdict::Promoting(id.clone())) }
+    Plan { steps, guard, ..Plan::idle(view.seen, Verdict::Promoting(id.clone())) }
 }
 
 /// Makes `master` the one pod that is recorded, open and routed, and then sees to the others.

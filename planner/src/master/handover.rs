@@ -1,11 +1,13 @@
 //! When a master that answers gives up its role, and to whom.
 
-use dragonfly_api::PodId;
+use dragonfly_api::{PodId, Record};
 
 use super::ranking::Ranking;
-use super::switchover;
+use super::{incumbent, lineage, switchover};
 use crate::timers::{HANDOVER_PAUSE, Since};
-use crate::{Answering, Cause, SyncState, View, replication, rollout, scaling};
+use crate::{
+    Answering, Cause, Plan, Step, SyncState, Verdict, View, Wait, replication, rollout, scaling,
+};
 
 pub(crate) fn due<'a>(view: &View<'a>, master: Answering) -> Option<(Answering<'a>, Cause)> {
     let View { seen, record, timers } = view;
@@ -41,6 +43,34 @@ pub(crate) fn siblings(view: &View, master: Answering, successor: Answering) -> 
     let fit =
         view.seen.live().filter(|live| live.id != successor.id && is_fit(view, master, *live));
     fit.map(|live| live.id.clone()).collect()
+}
+
+/// Records a successor that was promoted and has failed since. A sibling that follows it shows that,
+/// and may have its writes.
+pub(crate) fn complete(view: &View) -> Option<Plan> {
+    let View { seen, record, .. } = view;
+    let successor = record.successor.as_ref()?;
+    let witness = seen.live().find(|live| {
+        let has_moved =
+            !live.server.is_master() && record.lineage.first() != Some(&live.server.replid);
+        has_moved && record.siblings.contains(&live.id.uid)
+    })?;
+    if incumbent::find(view).is_some_and(|master| master.id == *successor) {
+        return None;
+    }
+    let (lineage, behind) = lineage::extended(record, successor, &witness.server.replid);
+    let (master, siblings) = (Some(successor.clone()), Vec::new());
+    let done = Record {
+        master,
+        lineage,
+        behind,
+        siblings,
+        successor: None,
+        handover: false,
+        ..(*record).clone()
+    };
+    let idle = Plan::idle(seen, Verdict::Waiting(Wait::Unanswered(successor.name.clone())));
+    Some(Plan { steps: vec![Step::Record(done, Some(Cause::Promoted))], ..idle })
 }
 
 fn is_fit(view: &View, master: Answering, replica: Answering) -> bool {

@@ -3,7 +3,7 @@
 //! A process keeps its id when it is master a second time, and a replica that has been cut off
 //! since the first shows that id too. So the id is listed twice for as long as any pod is behind.
 
-use dragonfly_api::Record;
+use dragonfly_api::{PodId, Record};
 
 use crate::Answering;
 
@@ -11,12 +11,12 @@ use crate::Answering;
 const LENGTH: usize = 4;
 
 /// The lineage once `winner` is master, and the pods that may have the data of its first time.
-pub(crate) fn extended(record: &Record, winner: Answering) -> (Vec<String>, Vec<String>) {
+pub(crate) fn extended(record: &Record, winner: &PodId, id: &str) -> (Vec<String>, Vec<String>) {
     let (mut lineage, mut behind) = (record.lineage.clone(), record.behind.clone());
-    lineage.insert(0, winner.server.replid.clone());
+    lineage.insert(0, id.into());
     lineage.dedup();
-    let was_master = lineage.iter().skip(1).any(|replid| *replid == winner.server.replid);
-    behind.retain(|uid| was_master && *uid != winner.id.uid);
+    let was_master = lineage.iter().skip(1).any(|replid| replid == id);
+    behind.retain(|uid| was_master && *uid != winner.uid);
     (shortened(lineage, &behind), behind)
 }
 

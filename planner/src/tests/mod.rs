@@ -427,8 +427,12 @@ fn a_terminating_master_is_fenced_and_caught_up_with() {
     case.plan();
     case.pod(0).terminating = true;
     case.pod(1).terminating = true;
-    assert!(case.after(secs(5)).is_idle());
-    assert_eq!(outline(&case.after(secs(2)).steps), "Record Fence0 CatchUp0 Promote2 Mark2 Route2");
+    assert_eq!(
+        outline(&case.after(secs(2)).steps),
+        "Record Mark2 Pause2 Route2 MoveClients0 Fence0 CatchUp0 Promote2 Resume0"
+    );
+    case.server(0).can_pause = false;
+    assert_eq!(outline(&case.plan().steps), "Record Fence0 CatchUp0 Promote2 Mark2 Route2");
 }
 
 #[test]

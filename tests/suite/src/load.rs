@@ -14,6 +14,7 @@ use crate::server::Connection;
 
 /// A SYN that is sent while kube-proxy rewrites its rules can vanish.
 const DIAL: Duration = Duration::from_millis(20);
+const OK: &str = "+OK\r\n";
 const PAUSE: Duration = Duration::from_millis(1);
 /// For a client that gives a silent server up, and for one that waits for it.
 pub const HASTY: Duration = Duration::from_millis(100);
@@ -24,6 +25,8 @@ pub enum Target {
     Address(String),
     /// With a new connection for each write, as PHP has.
     Anew(String),
+    /// It reads the string `fill0:0`, and each reply counts as a write would.
+    Reads(String),
     /// With the password that clients log in with at the time.
     Guarded(String, Arc<Mutex<String>>),
     /// Asks this Sentinel for the master before each connection.
@@ -35,14 +38,16 @@ impl Target {
         let mut stream = timeout(DIAL, TcpStream::connect((self.address().await?, 6379))).await??;
         if let Self::Guarded(_, password) = self {
             let request = format!("AUTH {}\r\n", password.lock().unwrap());
-            exchange(&mut stream, &request, patience).await?;
+            exchange(&mut stream, &request, OK, patience).await?;
         }
         Ok(stream)
     }
 
     pub async fn address(&self) -> Result<String> {
         match self {
-            Self::Address(ip) | Self::Anew(ip) | Self::Guarded(ip, _) => Ok(ip.clone()),
+            Self::Address(ip) | Self::Anew(ip) | Self::Reads(ip) | Self::Guarded(ip, _) => {
+                Ok(ip.clone())
+            }
             Self::Sentinel(sentinel) => Ok(sentinel
                 .ask::<(String, String)>("SENTINEL GET-MASTER-ADDR-BY-NAME bench")
                 .await?
@@ -114,11 +119,16 @@ impl std::fmt::Display for ErrorReply {
     }
 }
 
-async fn exchange(stream: &mut TcpStream, request: &str, patience: Duration) -> Result<()> {
+async fn exchange(
+    stream: &mut TcpStream,
+    request: &str,
+    wanted: &str,
+    patience: Duration,
+) -> Result<()> {
     stream.write_all(request.as_bytes()).await?;
-    let mut reply = [0; 5];
+    let mut reply = vec![0; wanted.len()];
     timeout(patience, stream.read_exact(&mut reply)).await??;
-    ensure!(&reply == b"+OK\r\n", ErrorReply);
+    ensure!(reply == wanted.as_bytes(), ErrorReply);
     Ok(())
 }
 
@@ -131,7 +141,11 @@ async fn write(target: Target, patience: Duration, tally: Arc<Mutex<Tally>>) {
                 Some(stream) => stream,
                 None => target.connect(patience).await?,
             };
-            exchange(&mut stream, &format!("SET key:{number} {number}\r\n"), patience).await?;
+            let (request, reply) = match target {
+                Target::Reads(_) => ("TYPE fill0:0\r\n".into(), "+string\r\n"),
+                _ => (format!("SET key:{number} {number}\r\n"), OK),
+            };
+            exchange(&mut stream, &request, reply, patience).await?;
             anyhow::Ok(stream)
         };
         let outcome = attempt.await;

@@ -167,7 +167,7 @@ impl Connections {
     ) {
         let (master, guard) = match &plan.verdict {
             Verdict::Master { pod, .. } => (Some(pod), Some(plan.guard)),
-            Verdict::Promoting(pod) => (Some(pod), None),
+            Verdict::Promoting(pod) => (Some(pod), Some(plan.guard).filter(|guard| *guard > 0)),
             Verdict::Standby { front, .. } => (front.as_ref(), Some(0)),
             Verdict::Waiting(_) => (seen.latest_record().master.as_ref(), None),
         };

@@ -38,10 +38,11 @@ const GUARDS: &[Guard] = &[
     ("a restarted successor is not finished", INCUMBENT, ".filter(was_promoted)", ""),
     ("a routed successor is not dropped", INCUMBENT, "(successor.is_unreachable()", "(false"),
     ("the Service keeps a copy of the record", OBSERVED, "age(copy) > age(latest)", "false && age(copy) > age(latest)"),
+    ("a sibling shows its successor's promotion", DECIDE, "handover::complete(view) {", "handover::complete(view).filter(|_| false) {"),
     ("rivals are fenced", CHANGE, "live.server.takes_clients()", "false && live.server.open"),
     ("a handover catches up", CHANGE, "if let Some(master) = from {", "if let Some(master) = from.filter(|_| false) {"),
     ("an unreachable old master is evicted", CHANGE, "member.is_unreachable() && !view.timers", "false && !view.timers"),
-    ("the self-fence is armed", CHANGE, "if seen.self_fence", "if false"),
+    ("the self-fence is armed", CHANGE, "guard = if seen.self_fence", "guard = if false"),
     ("a spare copy is kept aside", RESYNCS, "!has_synced &&", "false && !has_synced &&"),
     ("a stuck replica is restarted", REPLICATION, "if is_stuck(view, master, member)", "if false"),
     ("the budget guards a sole copy", REPLICATION, "let closed = others()", "let closed = false && others()"),
@@ -70,6 +71,7 @@ const GUARDS: &[Guard] = &[
 const IN_THE_PASS: &[Guard] = &[
     ("pass: a command is not as old as its connection", "server/src/clients.rs", r#"self.field("idle")"#, r#"self.field("age")"#),
     ("pass: a refusal alone is no death", "server/src/heartbeat.rs", "Refused)) if has_ended", "Refused)) if has_ended || true"),
+    ("pass: a partial sync needs its proof", "server/src/handover.rs", "await? != offsets {", "await? != offsets && false {"),
     ("pass: a late watch ends no heartbeat", "operator/src/instance/reconcile/observe.rs", "        for (_, pod) in &state.pods {", "self.keep(&[state]); for (_, pod) in &state.pods {"),
 ];
 

@@ -366,7 +366,7 @@ impl World {
             };
             pod.operator_heard = self.now;
             match &plan.verdict {
-                Verdict::Master { pod: master, .. }
+                Verdict::Master { pod: master, .. } | Verdict::Promoting(master)
                     if sessions.get(&master.uid) == Some(&process.replid) =>
                 {
                     pod.ended *= usize::from(pod.guard == plan.guard);

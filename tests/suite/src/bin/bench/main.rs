@@ -92,6 +92,11 @@ async fn main() -> Result<()> {
         print!("{}", planned::handovers(&handovers, count).await?);
         print!("{}", planned::cold_starts(&cold_starts, count.div_ceil(2)).await?);
     }
+    match is_wanted("Reads") {
+        true if runs_real_server()? => print!("{}", planned::reads(count.div_ceil(2)).await?),
+        true => println!("SKIPPED the reads: they need the real server (DRAGONFLY_BIN)"),
+        false => {}
+    }
     if is_wanted("Stalls") {
         println!("\n{}", stalls::table(count).await?);
     }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use dragonfly_suite::cluster::Namespace;
+use dragonfly_suite::cluster::{Namespace, text};
 use dragonfly_suite::eventually;
 use dragonfly_suite::instance::{Instance, claim};
 use dragonfly_suite::load::{Load, Target};
+use futures::future::try_join_all;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -41,7 +42,7 @@ async fn filled(
     values: usize,
     mut spec: Value,
 ) -> Result<Instance> {
-    spec["args"] = json!(["--proactor_threads=1", "--maxmemory=2gb", "--dbfilename=dump"]);
+    spec["args"] = json!(["--proactor_threads=2", "--maxmemory=2gb", "--dbfilename=dump"]);
     let instance = Instance::create(namespace, name, spec).await?;
     let master = instance.admin(&instance.whole_within(LONGEST_SYNC).await?).await?;
     for batch in 0..values / 20_000 {
@@ -72,19 +73,29 @@ async fn hand_over(instance: &Instance, kind: &str, turn: usize) -> Result<()> {
     instance.await_successor(&old).await.map(drop)
 }
 
+#[derive(Default)]
+struct Row {
+    gaps: Vec<f64>,
+    waits: Vec<f64>,
+    errors: u64,
+    writes: usize,
+    lost: usize,
+}
+
 fn titled(head: &str, rows: String) -> String {
     if rows.is_empty() { rows } else { format!("\n{head}\n{rows}") }
 }
 
 /// `count` handovers with each amount of data, and ten times as many with none.
 pub async fn handovers(amounts: &[Amount], count: usize) -> Result<String> {
-    let head = "| Handover | Data | Runs | Without writes, median | Worst | Writes | Lost, on any pod |\n|---|--:|--:|--:|--:|--:|--:|";
-    let mut table = String::new();
+    let head = "| Handover | Data | Runs | Without writes, median | Worst | A new connection waits, median | Error replies | Writes | Lost, on any pod |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|";
+    let (mut table, mut siblings) = (String::new(), String::new());
     for &(data, values) in amounts {
         let turns = if values == 0 { 10 * count } else { count };
         let namespace = Namespace::create("bench").await?;
         let instance = filled(&namespace, "cache", values, json!({})).await?;
-        let mut rows = BTreeMap::<_, (Vec<f64>, usize, usize)>::new();
+        let mut rows = BTreeMap::<_, Row>::new();
+        let mut syncs = Vec::new();
         for (turn, kind) in KINDS.into_iter().cycle().take(turns).enumerate() {
             if kind == "Scale-down" {
                 instance.request("switchover", &format!("cache-2@{turn}")).await?;
@@ -94,17 +105,27 @@ pub async fn handovers(amounts: &[Amount], count: usize) -> Result<String> {
                 instance.whole_within(LONGEST_SYNC).await?;
             }
             let load = Load::start(Target::Address(instance.cluster_ip().await?), PATIENCE).await?;
+            let anew = Load::start(Target::Anew(instance.cluster_ip().await?), PATIENCE).await?;
             let measured = async {
                 sleep(CALM).await;
-                hand_over(&instance, kind, turn).await?;
+                let timed = async {
+                    if kind == "Switchover" {
+                        syncs.push(sibling_sync(&instance).await?);
+                    }
+                    Ok(())
+                };
+                tokio::try_join!(timed, hand_over(&instance, kind, turn))?;
                 instance.whole_within(LONGEST_SYNC).await
             };
             tokio::select! { whole = measured => drop(whole?), () = instance.expire_keys() => {} }
-            let tally = load.finish().await?;
+            let (mut tally, anew) = (load.finish().await?, anew.finish().await?);
+            tally.acknowledged.extend(anew.acknowledged);
             let mut lost = 0;
+            let last = [fastrand::u64(..1 << 32)];
+            instance.connect().await?.write_keys(last[0]..last[0] + 1).await?;
             for pod in instance.uids().await?.keys() {
                 // A replica that has the last write has all that it will ever get.
-                let last = tally.acknowledged.iter().copied().next_back().into_iter();
+                let last = last.into_iter();
                 eventually("the last write arrives", async || {
                     instance.admin(pod).await?.check_keys(last.clone()).await
                 })
@@ -112,19 +133,83 @@ pub async fn handovers(amounts: &[Amount], count: usize) -> Result<String> {
                 lost += instance.admin(pod).await?.missing(&tally.acknowledged).await?;
             }
             let row = rows.entry(kind).or_default();
-            row.0.push(tally.longest_gap.as_secs_f64());
-            (row.1, row.2) = (row.1 + tally.acknowledged.len(), row.2 + lost);
+            row.gaps.push(tally.longest_gap.as_secs_f64());
+            row.waits.push(anew.longest_gap.as_secs_f64());
+            row.errors += tally.error_replies + anew.error_replies;
+            (row.writes, row.lost) = (row.writes + tally.acknowledged.len(), row.lost + lost);
             instance.edit(json!({"replicas": 3})).await?;
             instance.whole_within(LONGEST_SYNC).await?;
         }
-        for (kind, (gaps, writes, lost)) in rows {
+        for (kind, Row { gaps, waits, errors, writes, lost }) in rows {
+            let (wait, _) = median_and_worst(waits);
             let (runs, (median, worst)) = (gaps.len(), median_and_worst(gaps));
             let row = format!(
-                "| {kind} | {data} | {runs} | {median:.3} s | {worst:.3} s | {writes} | {lost} |\n"
+                "| {kind} | {data} | {runs} | {median:.3} s | {worst:.3} s | {wait:.2} s | {errors} | {writes} | {lost} |\n"
             );
             eprint!("{row}");
             table += &row;
         }
+        let (runs, (median, worst)) = (syncs.len(), median_and_worst(syncs));
+        siblings += &format!("| {data} | {runs} | {median:.3} s | {worst:.3} s |\n");
+        namespace.kubectl("delete dragonfly cache --cascade=foreground").await?;
+        namespace.remove().await?;
+    }
+    let second = "| Switchover, data | Runs | From the promotion until the other replica is in sync, median | Worst |\n|---|--:|--:|--:|";
+    Ok(titled(head, table) + &titled(second, siblings))
+}
+
+/// The seconds from the next promotion until the third pod has the successor's data.
+async fn sibling_sync(instance: &Instance) -> Result<f64> {
+    let mut admins = Vec::new();
+    for pod in instance.replicas().await? {
+        admins.push(instance.admin(&pod).await?);
+    }
+    let (began, mut promoted) = (Instant::now(), None);
+    loop {
+        let mut all = [admins[0].info("replication").await?, admins[1].info("replication").await?];
+        all.sort_by_key(|info| info["role"] != "master");
+        let [new, other] = all;
+        if new["role"] == "master" {
+            let promoted = *promoted.get_or_insert_with(Instant::now);
+            if other["master_replid"] == new["master_replid"]
+                && other.contains_key("slave_repl_offset")
+            {
+                return Ok(promoted.elapsed().as_secs_f64());
+            }
+        }
+        ensure!(began.elapsed() < LONGEST_SYNC, "the replicas do not come into sync");
+        sleep(Duration::from_millis(10)).await;
+    }
+}
+
+/// A rollout of an instance with a million values of 100 bytes, under clients of its read Service.
+pub async fn reads(count: usize) -> Result<String> {
+    let head = "| Rollout, 1,000,000 keys | Runs | Longest gap in reads, median | Worst | Error replies |\n|---|--:|--:|--:|--:|";
+    let mut table = String::new();
+    for replicas in [2, 3] {
+        let namespace = Namespace::create("bench").await?;
+        let spec = json!({"replicas": replicas, "readService": {}, "args": ["--proactor_threads=2", "--maxmemory=1gb"]});
+        let instance = Instance::create(&namespace, "cache", spec).await?;
+        let master = instance.admin(&instance.whole().await?).await?;
+        for batch in 0..50 {
+            master.run(&format!("DEBUG POPULATE 20000 fill{batch} 100 RAND")).await?;
+        }
+        let service = text(&namespace.get("Service", "cache-read").await?["spec"]["clusterIP"]);
+        let (mut gaps, mut errors) = (Vec::new(), 0);
+        for turn in 0..count {
+            // Several, so that each replica has one.
+            let start = || Load::start(Target::Reads(service.clone()), PATIENCE);
+            let (readers, pods) =
+                (try_join_all([(); 4].map(|()| start())).await?, instance.uids().await?);
+            instance.request("restart", &turn.to_string()).await?;
+            instance.await_replaced(&pods).await?;
+            let tallies = try_join_all(readers.into_iter().map(Load::finish)).await?;
+            gaps.extend(tallies.iter().map(|it| it.longest_gap).max().map(|gap| gap.as_secs_f64()));
+            errors += tallies.iter().map(|tally| tally.error_replies).sum::<u64>();
+        }
+        let (median, worst) = median_and_worst(gaps);
+        table +=
+            &format!("| {replicas} pods | {count} | {median:.2} s | {worst:.2} s | {errors} |\n");
         namespace.kubectl("delete dragonfly cache --cascade=foreground").await?;
         namespace.remove().await?;
     }
