@@ -11,8 +11,15 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
-#[tokio::main(worker_threads = 2)]
-async fn main() -> Result<()> {
+/// A debug build's pass needs most of the default 2 MiB. Only what is used takes memory.
+const STACK: usize = 8 << 20;
+
+fn main() -> Result<()> {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime.worker_threads(2).thread_stack_size(STACK).enable_all().build()?.block_on(run())
+}
+
+async fn run() -> Result<()> {
     let flags = Flags::from_command_line();
     logging::init(&flags.logging);
     // Each pod takes up to three connections, and some runtimes start a process with 1,024 files.

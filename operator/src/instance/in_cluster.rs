@@ -66,7 +66,8 @@ impl Kubernetes for InCluster {
     }
 
     async fn read(&self, cached: &KubeState, lane: &Lane) -> Result<KubeState, Error> {
-        live_read::read(&self.context, &self.key, cached, lane).await
+        // On the heap, or each pass would have room for it several times over.
+        Box::pin(live_read::read(&self.context, &self.key, cached, lane)).await
     }
 
     async fn secret(&self, selector: &SecretKeySelector) -> Result<Option<String>, Error> {
