@@ -12,7 +12,8 @@ pub const PART_OF: &str = "app.kubernetes.io/part-of";
 pub const POD_NAME: &str = "statefulset.kubernetes.io/pod-name";
 /// Label on owned objects. Users may override the standard labels there, but not this one.
 pub const INSTANCE: &str = "dragonflydb.io/instance";
-/// Label on the replicas that are synced, always `true`. The read Service selects it.
+/// Label on the replicas that are synced, always `true`. The read Service selects it, and with
+/// one the master has it while no replica does.
 pub const SYNCED_REPLICA: &str = "dragonflydb.io/synced-replica";
 /// Label on the Services that do not lead to the master: `read` or `headless`.
 pub const SERVICE: &str = "dragonflydb.io/service";

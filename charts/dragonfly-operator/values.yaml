@@ -1,6 +1,6 @@
 # The names are those of the Go operator's chart, wherever that has the same setting.
 
-# One leads. The other takes over within about 5 s, for the leader may share a node with a master.
+# One leads. The other takes over within about 2 s, for the leader may share a node with a master.
 replicaCount: 2
 
 # Namespaces to watch. Empty means all, with a ClusterRole; otherwise each gets a Role.
