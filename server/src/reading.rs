@@ -1,5 +1,6 @@
 //! Asks a server what it is.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use dragonfly_planner::{Role, Server};
@@ -36,7 +37,17 @@ impl Session {
         for setting in ["maxclients", "snapshot_cron", "dbfilename", "replication_timeout"] {
             batch.cmd("CONFIG").arg("GET").arg(setting);
         }
+        let add_details = |batch: &mut redis::Pipeline, is_replica| {
+            batch.cmd("CLIENT").arg("LIST").cmd("INFO").arg("errorstats");
+            if is_replica {
+                batch.cmd("DEBUG").arg("REPLICA").arg("OFFSET");
+            }
+        };
         // One round trip: after a crash the node is busy, and each costs a wait for the CPU.
+        let was_replica = self.was_replica.load(Ordering::Relaxed);
+        if was_replica {
+            add_details(&mut batch, true);
+        }
         let mut replies = self.send(DEADLINE, &batch).await?.into_iter();
         let sections = replies.by_ref().take(4).map(decode::<String>);
         let text = sections.collect::<Result<Vec<_>, _>>()?.join("\n");
@@ -53,13 +64,14 @@ impl Session {
         // The list is long only on a serving master, where nothing in it matters.
         let is_master = matches!(role, Role::Master { .. });
         let serving = open && is_master;
-        let mut batch = redis::pipe();
-        batch.cmd("CLIENT").arg("LIST").cmd("INFO").arg("errorstats");
-        if !is_master && !loading {
-            batch.cmd("DEBUG").arg("REPLICA").arg("OFFSET");
+        self.was_replica.store(!is_master && !loading, Ordering::Relaxed);
+        if serving {
+            replies = Vec::new().into_iter();
+        } else if !was_replica {
+            let mut batch = redis::pipe();
+            add_details(&mut batch, !is_master && !loading);
+            replies = self.send(DEADLINE, &batch).await?.into_iter();
         }
-        let replies = if serving { Vec::new() } else { self.send(DEADLINE, &batch).await? };
-        let mut replies = replies.into_iter();
         let mut text = || match replies.next().map(decode::<String>).transpose() {
             Err(_) if loading => Ok(String::new()),
             text => text.map(Option::unwrap_or_default),

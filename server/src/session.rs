@@ -2,6 +2,8 @@
 //! connection, which is never reopened, so no command can reach a process that has restarted since.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use redis::{FromRedisValue, Value};
@@ -51,6 +53,8 @@ impl Login {
 #[derive(Clone)]
 pub struct Session {
     connection: Connection,
+    /// As the last reading had it.
+    pub(crate) was_replica: Arc<AtomicBool>,
     pub endpoint: Endpoint,
     /// When the process started, to a second.
     pub started: Option<Instant>,
@@ -68,6 +72,7 @@ impl Session {
         let stream = timeout(DEADLINE, connect).await.map_err(|_| Error::TimedOut)??;
         let session = Self {
             connection: Connection::new(stream),
+            was_replica: Arc::default(),
             endpoint: endpoint.clone(),
             started: None,
             version: None,

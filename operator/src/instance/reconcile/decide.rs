@@ -1,6 +1,7 @@
 //! Asks the planner what to do. A plan that changes anything is made again from a live read.
 
 use dragonfly_planner::{self as planner, Observed, Plan, Verdict, Wait};
+use futures::future::OptionFuture;
 use tracing::debug;
 
 use super::environment::Environment;
@@ -28,8 +29,31 @@ impl Decision {
 }
 
 impl<E: Environment> Reconciler<E> {
+    /// Takes the reports. Replicas are slow to answer just after a crash, so then the live read is
+    /// made meanwhile. It stands for a later one only if every session is older than it.
+    pub(super) async fn observe(&mut self, cached: &KubeState) -> Option<KubeState> {
+        let Self { environment, connections, .. } = self;
+        let (crash, may_act) = (connections.crash(), environment.is_leading());
+        let mut reports = Box::pin(connections.observe(&**environment, cached));
+        let has_crashed = tokio::select! {
+            biased;
+            () = crash => true,
+            () = &mut reports => false,
+        };
+        if !has_crashed {
+            return None;
+        }
+        let read = OptionFuture::from(may_act.then(|| environment.read(cached, &FAILOVER)));
+        let ((), live) = tokio::join!(reports, read);
+        live?.ok().filter(|_| !connections.has_new_session())
+    }
+
     /// None if the master got worse meanwhile, so that the pass must begin again.
-    pub(super) async fn decide(&mut self, cached: KubeState) -> Result<Option<Decision>, Error> {
+    pub(super) async fn decide(
+        &mut self,
+        cached: KubeState,
+        read: Option<KubeState>,
+    ) -> Result<Option<Decision>, Error> {
         self.check_term(&cached)?;
         let first = self.plan(cached);
         if first.plan.is_idle() {
@@ -38,7 +62,12 @@ impl<E: Environment> Reconciler<E> {
         }
         debug!(verdict = ?first.plan.verdict, "confirming");
         let alarm = self.connections.alarm(first.seen.timeouts);
-        let reading = self.environment.read(&first.state, first.lane());
+        let reading = async {
+            match read {
+                Some(live) => Ok(live),
+                None => self.environment.read(&first.state, first.lane()).await,
+            }
+        };
         let Some(mut live) = unless(alarm, reading).await.transpose()? else { return Ok(None) };
         self.connections.keep(&[&first.state, &live]);
         if !live.has_same_pods(&first.state) {

@@ -75,7 +75,7 @@ impl<E: Environment> Reconciler<E> {
 
         self.requested_save.collect();
         self.update_standing();
-        self.connections.observe(&*environment, &cached).await;
+        let live = Box::pin(self.observe(&cached)).await;
         if self.terms.standing == Standing::Follower {
             let Decision { state, seen, plan, .. } = self.plan(cached);
             self.connections.keep(&[&state]);
@@ -83,7 +83,7 @@ impl<E: Environment> Reconciler<E> {
             return Ok(Some(pace::of_follower(&plan, environment.slowdown())));
         }
 
-        let Some(decision) = self.decide(cached).await? else { return Ok(None) };
+        let Some(decision) = Box::pin(self.decide(cached, live)).await? else { return Ok(None) };
         if decision.state.resource.metadata.uid.as_ref() != Some(&self.uid) {
             return Ok(Some(pace::SETTLED));
         }

@@ -57,6 +57,8 @@ pub struct Connection {
     /// It has answered on a new connection, or its door has opened.
     has_returned: bool,
     has_closed_others: bool,
+    /// The last report came on a session that was opened for it.
+    is_session_new: bool,
 }
 
 impl Connections {
@@ -184,6 +186,25 @@ impl Connections {
         }
     }
 
+    pub fn has_new_session(&self) -> bool {
+        self.all.values().any(|connection| connection.is_session_new)
+    }
+
+    /// Ends when the master's process has, if it answered for the last report.
+    pub fn crash(&self) -> impl Future<Output = ()> + use<> {
+        let master = self.master.as_ref().and_then(|uid| self.get(uid));
+        let answered = master.filter(|connection| matches!(connection.report, Report::Answered(_)));
+        let contact = answered.map(|connection| connection.heartbeat.contact());
+        async move {
+            if let Some(mut contact) = contact
+                && contact.wait_for(|contact| *contact == Contact::Refused).await.is_ok()
+            {
+                return;
+            }
+            std::future::pending().await
+        }
+    }
+
     pub fn misses_master(&self) -> bool {
         let master = self.master.as_ref().and_then(|uid| self.get(uid));
         master.is_some_and(|connection| {
@@ -239,6 +260,7 @@ impl Connection {
             client_limit: None,
             has_returned: false,
             has_closed_others: false,
+            is_session_new: false,
             session: None,
             following: None,
             was_reached,
@@ -295,6 +317,7 @@ impl Connection {
                 Ok((session, is_new, Reading { mut server, saves, client_limit, memory, lacks_slots })) => {
                     self.unread_for = Duration::ZERO;
                     self.has_closed_others |= closes_others;
+                    self.is_session_new = is_new;
                     self.has_returned |= is_new || client_limit != self.client_limit;
                     let Session { version, threads, port, clustered: is_clustered, .. } = session;
                     let cannot_follow = self.details.cannot_follow;

@@ -3,8 +3,8 @@
 //! - The new leader stores its term in the status, on the Services and on the pods, which fails
 //!   the writes to them that the other has on its way. It then closes the other's sessions, and only then
 //!   takes the reports that it acts on.
-//! - Each leader commands only on the session that gave a report, after a later read of those
-//!   objects that shows no higher term.
+//! - Each leader commands only on the session that gave a report, after a read of those objects
+//!   that is later than the session and shows no higher term.
 
 use std::collections::BTreeSet;
 

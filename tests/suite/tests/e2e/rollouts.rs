@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use dragonfly_suite::cluster::text;
+use dragonfly_suite::cluster::{items, text};
 use dragonfly_suite::instance::{Instance, claim};
 use dragonfly_suite::throughout;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::scenario;
 
@@ -23,13 +23,11 @@ async fn absences(
         loop {
             let pods = cache.pods().await?;
             let mut absent = before.clone();
-            let pods = pods.iter().map(|pod| &pod["metadata"]);
-            // The resync after the handover is no absence. It can begin before a pod is labelled.
-            let handed_over = pods.clone().any(|pod| {
-                pod["labels"]["role"] == "master" && !before.values().any(|uid| pod["uid"] == *uid)
-            });
-            for pod in pods {
-                if handed_over || pod["labels"]["dragonflydb.io/synced-replica"] == "true" {
+            for pod in &pods {
+                // Only a synced pod turns Ready. The resync after the handover is no absence.
+                let is_ready = |it: &Value| it["type"] == "Ready" && it["status"] == "True";
+                let (conditions, pod) = (items(&pod["status"]["conditions"]), &pod["metadata"]);
+                if conditions.iter().any(is_ready) {
                     were_synced.insert(text(&pod["uid"]));
                 }
                 if pod["deletionTimestamp"].is_null() && were_synced.contains(&text(&pod["uid"])) {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use dragonfly_api::{DragonflyStatus, PodId, Record};
 use dragonfly_planner::{Cause, Marks, Member, Observed, Plan, Step, Timers, Verdict};
 use dragonfly_server::{self as server, Door, Held, Session};
-use futures::future::{join_all, try_join_all};
+use futures::future::{OptionFuture, join_all, try_join_all};
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::events::Event;
 use tokio::task::JoinHandle;
@@ -180,9 +180,19 @@ impl<'a, E: Environment> Actor<'a, E> {
         promotion: &mut Option<(&'s PodId, Reply)>,
         changes: &mut Vec<(Cause, &'s Record)>,
     ) -> Result<(), Error> {
+        // A failover's label routes nothing while the pin names another pod, so it need not wait
+        // for the record.
+        let label = match steps {
+            [Step::Record(..), .., Step::Promote(_), label @ Step::Mark(..), Step::Route(..)] => {
+                Some(label)
+            }
+            _ => None,
+        };
+        let mut is_labelled = false;
         for step in steps {
             self.check_lease()?;
             match step {
+                Step::Mark(..) if is_labelled => {}
                 Step::Pause(successor) => self.pause(successor, Held::Writes).await?,
                 Step::MoveClients { master, successor } => {
                     self.move_clients(master, successor).await?
@@ -206,7 +216,11 @@ impl<'a, E: Environment> Actor<'a, E> {
                             self.environment.now(),
                         );
                     }
-                    self.write_status(&status).await?;
+                    let written = self.environment.write_status(&self.resource, &status, self.lane);
+                    let labelled = OptionFuture::from(label.map(|step| self.take(step)));
+                    let (written, labelled) = tokio::join!(written, labelled);
+                    (self.resource, is_labelled) =
+                        (Arc::new(written?), matches!(labelled, Some(Ok(()))));
                     changes.extend(cause.map(|cause| (cause, record)));
                 }
                 Step::Promote(pod) => {
