@@ -52,7 +52,7 @@ unit *filter: build
 lint:
     cargo fmt --all --check
     cargo clippy --locked --workspace --all-targets --test e2e -- -D warnings
-    shellcheck --external-sources --source-path SCRIPTDIR dev .ci/run release/* {{ lab }} tests/lab/{backups,images,released,*.sh}
+    shellcheck --external-sources --source-path SCRIPTDIR dev .ci/run release/* tests/clients/clients {{ lab }} tests/lab/{backups,images,released,*.sh}
     shellcheck --shell sh operator/src/build/scripts/*.sh operator/src/bin/*/*.sh
     helm lint --strict --quiet --kube-version 1.34.0 charts/dragonfly-operator
     actionlint .github/workflows/*.yaml
@@ -86,7 +86,12 @@ guards *filter: build
 
 # Run the benchmarks, or those that match, on a new cluster
 bench *filter:
+    @[[ -z ${DRAGONFLY_BIN:-} || $# != 0 && $* != *Clients* ]] || just clients
     trap '{{ lab }} down' EXIT; just --set profile release up; {{ lab }} exec {{ bin }}/bench "$@"
+
+# Install, lint and build the applications of `bench Clients`
+clients:
+    tests/clients/clients build
 
 # Write the CRD and the field reference from the types
 generate:

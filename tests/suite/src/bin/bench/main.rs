@@ -2,6 +2,8 @@
 //!
 //! `bench [WORD...]` runs the rows whose names hold one of the words. `RUNS` sets the runs per row.
 
+mod clients;
+mod clients_running;
 mod fleet;
 mod headroom;
 mod live;
@@ -102,6 +104,12 @@ async fn main() -> Result<()> {
     }
     if is_wanted("Probes") {
         println!("\n{}", overhead::table().await?);
+    }
+    for (name, fault) in clients::FAULTS.into_iter().filter(|(name, _)| is_wanted(name)) {
+        match runs_real_server()? {
+            true => println!("\n{name}, {count} runs:\n\n{}", clients::table(fault, count).await?),
+            false => println!("SKIPPED {name}: it needs the real server (DRAGONFLY_BIN)"),
+        }
     }
     let cases: Vec<_> = CASES.into_iter().filter(|(name, _)| is_wanted(name)).collect();
     if !cases.is_empty() {
