@@ -86,7 +86,7 @@ guards *filter: build
 
 # Run the benchmarks, or those that match, on a new cluster
 bench *filter:
-    @[[ -z ${DRAGONFLY_BIN:-} || $# != 0 && $* != *Clients* ]] || just clients
+    @[[ $# != 0 && $* != *Clients* ]] || just clients
     trap '{{ lab }} down' EXIT; just --set profile release up; {{ lab }} exec {{ bin }}/bench "$@"
 
 # Install, lint and build the applications of `bench Clients`

@@ -106,10 +106,7 @@ async fn main() -> Result<()> {
         println!("\n{}", overhead::table().await?);
     }
     for (name, fault) in clients::FAULTS.into_iter().filter(|(name, _)| is_wanted(name)) {
-        match runs_real_server()? {
-            true => println!("\n{name}, {count} runs:\n\n{}", clients::table(fault, count).await?),
-            false => println!("SKIPPED {name}: it needs the real server (DRAGONFLY_BIN)"),
-        }
+        println!("\n{name}, {count} runs:\n\n{}", clients::table(fault, count).await?);
     }
     let cases: Vec<_> = CASES.into_iter().filter(|(name, _)| is_wanted(name)).collect();
     if !cases.is_empty() {
