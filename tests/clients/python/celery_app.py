@@ -3,6 +3,7 @@
 import logging
 import socket
 import sys
+import time
 from multiprocessing import Process
 
 from celery import Celery
@@ -44,4 +45,9 @@ class Failures(logging.Handler):
 
 Process(target=repeat, args=("producer", work.delay)).start()
 logging.getLogger("celery.worker").addHandler(Failures(logging.CRITICAL))
-app.worker_main(["--quiet", "worker", *flags])
+# A broken connection can end the worker. Its pod would then be restarted.
+while True:
+    worker = Process(target=app.worker_main, args=(["--quiet", "worker", *flags],))
+    worker.start()
+    worker.join()
+    time.sleep(1)

@@ -115,8 +115,13 @@ impl Applications {
         roles: &'static [&str],
     ) -> Result<()> {
         let (key, outages) = (key(client, settings), self.outages.clone());
-        let mut log = File::create(build_path(&format!("clients/{key}.log")))
+        let path = build_path(&format!("clients/{key}.log"));
+        let mut log = File::options()
+            .create(true)
+            .append(true)
+            .open(path)
             .context("the clients are not built: run ./dev clients")?;
+        writeln!(log, "--- A run against {host}")?;
         let mut process = Command::new("nsenter")
             .args(["--net", "--target", pod, &repository("tests/clients/clients")])
             .args(["run", client, host, settings, &key])
