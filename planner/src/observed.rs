@@ -299,6 +299,21 @@ impl Server {
         self.open || self.has_clients
     }
 
+    /// Whether this replica has what its master cannot have given it.
+    pub fn differs_from(&self, master: &Self) -> bool {
+        match master.offset.zip(self.offset) {
+            Some((source, copy)) if copy == source => self.lasting_keys != master.lasting_keys,
+            Some((source, copy)) => copy > source,
+            None => false,
+        }
+    }
+
+    /// Without the numbers that ordinary writes move.
+    pub fn without_counts(&self) -> Self {
+        let (offset, keys) = (self.offset.and(Some(0)), self.keys.min(1));
+        Self { offset, keys, lasting_keys: 0, thread_offsets: Vec::new(), ..self.clone() }
+    }
+
     pub(crate) fn follows(&self, member: &Member) -> bool {
         matches!(self.role, Role::Replica { of: Some(ip), .. } if member.ip == Some(ip))
     }

@@ -302,13 +302,7 @@ fn is_ailing(seen: &Observed, master: Answering, replica: Answering) -> bool {
     let pod: &Member = &replica;
     match replication::state(seen, master, pod) {
         SyncState::Disconnected => true,
-        SyncState::Synced => match master.server.offset.zip(replica.server.offset) {
-            Some((source, copy)) if copy == source => {
-                replica.server.lasting_keys != master.server.lasting_keys
-            }
-            Some((source, copy)) => copy > source,
-            None => false,
-        },
+        SyncState::Synced => replica.server.differs_from(master.server),
         _ => false,
     }
 }

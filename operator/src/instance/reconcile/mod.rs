@@ -139,7 +139,7 @@ impl<E: Environment> Reconciler<E> {
             if let Ok(Some(pause)) = outcome {
                 streak = 0;
                 retry.reset();
-                timeout(pause, self.wake.notified()).await.ok();
+                self.rest(pause).await;
                 // A follower lets changes gather, and leaves the servers to the leader's failover.
                 let leading = async {
                     while !environment.is_leading() && self.terms.standing == Standing::Follower {
@@ -153,6 +153,20 @@ impl<E: Environment> Reconciler<E> {
             if streak > BUSY_STREAK {
                 sleep(retry.next_delay()).await;
             }
+        }
+    }
+
+    /// Ends when the next pass is due. Decoding the objects is most of what one costs, so a settled
+    /// instance first has only its servers asked.
+    async fn rest(&mut self, pause: Duration) {
+        let is_settled = pause == pace::SETTLED * self.environment.slowdown()
+            && self.terms.standing == Standing::Alone;
+        let mut skips = if is_settled { pace::SKIPPED_PASSES } else { 0 };
+        while timeout(pause, self.wake.notified()).await.is_err()
+            && skips > 0
+            && Box::pin(self.connections.are_unchanged(&*self.environment)).await
+        {
+            skips -= 1;
         }
     }
 

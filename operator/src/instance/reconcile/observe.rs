@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dragonfly_api::keys;
-use dragonfly_planner::{Member, Observed, Place, Plan, Report, Timeouts, Verdict};
+use dragonfly_planner::{Member, Observed, Place, Plan, Report, Server, Timeouts, Verdict};
 use dragonfly_server::{
     self as server, Contact, ENDS_ON_FAILED_LOAD, Endpoint, Heartbeat, MASTER_BEAT, REPLICA_BEAT,
-    Reading, Session, Version,
+    Reading, Saves, Session, Version,
 };
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
@@ -115,6 +115,23 @@ impl Connections {
             connection.is_in(state, uid) && matches!(connection.report, Report::Answered(_))
         });
         answered.for_each(|(uid, _)| servers.note_reached(uid));
+    }
+
+    /// Asks the same pods again, and says whether nothing but ordinary writes has happened.
+    pub async fn are_unchanged(&mut self, servers: &impl Servers) -> bool {
+        let ask = async |connection: &mut Connection| {
+            let before = connection.outline();
+            connection.ask(false).await;
+            before.is_some() && connection.outline() == before && !connection.has_returned
+        };
+        let unchanged = join_all(self.all.values_mut().map(|connection| ask(connection))).await;
+        let all = || self.all.values().filter_map(|connection| connection.server());
+        let Some(master) = all().find(|server| server.is_master()) else { return false };
+        if unchanged.contains(&false) || all().any(|server| server.differs_from(master)) {
+            return false;
+        }
+        self.all.keys().for_each(|uid| servers.note_reached(uid));
+        true
     }
 
     pub fn members(&self, state: &KubeState, now: Timestamp) -> Vec<Member> {
@@ -268,6 +285,20 @@ impl Connection {
             report: Report::Down,
             details: ServerDetails::default(),
         }
+    }
+
+    fn server(&self) -> Option<&Server> {
+        if let Report::Answered(server) = &self.report { Some(server) } else { None }
+    }
+
+    fn outline(&self) -> Option<(Server, Saves, Option<u64>, bool)> {
+        let ServerDetails { saves, memory, lacks_slots, .. } = &self.details;
+        Some((
+            self.server()?.without_counts(),
+            saves.clone(),
+            memory.map(|it| it.max),
+            *lacks_slots,
+        ))
     }
 
     fn is_in(&self, state: &KubeState, uid: &str) -> bool {

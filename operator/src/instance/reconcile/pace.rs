@@ -6,6 +6,8 @@ use dragonfly_planner::{Observed, Plan, SyncState, Verdict, Wait};
 
 /// What heartbeats and watches cannot show, such as a broken link, is seen this much later at most.
 pub const SETTLED: Duration = Duration::from_secs(3);
+/// While the reports of a settled instance stay the same, this many passes in a row are left out.
+pub const SKIPPED_PASSES: u32 = 4;
 const WAITING: Duration = Duration::from_secs(1);
 const CHANGING: Duration = Duration::from_millis(100);
 /// A change that has not moved for ten times a pause is looked at less often, down to this.
