@@ -47,6 +47,7 @@ async fn a_master_that_restarts_empty_with_no_operator_takes_no_write() -> Resul
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn a_stall_an_operator_restart_and_a_replica_lost_in_an_api_outage_fail_no_write()
 -> Result<()> {
     alone("undisturbed", async |namespace, operator| {
@@ -209,6 +210,7 @@ async fn a_replica_that_strays_is_healed() -> Result<()> {
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn no_key_crosses_when_a_neighbour_gets_the_masters_address() -> Result<()> {
     alone("reused", async |namespace, operator| {
         let cache = Instance::with_keys(namespace, json!({"replicas": 3})).await?;

@@ -73,6 +73,7 @@ async fn a_preempted_master_hands_over() -> Result<()> {
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn with_no_operator_a_deleted_master_still_passes_on_its_last_writes() -> Result<()> {
     alone("unattended", async |namespace, operator| {
         let cache = Instance::with_keys(
