@@ -44,6 +44,13 @@ jobs:
           echo DRAGONFLY_BIN=/usr/local/bin/dragonfly-x86_64 >>"$GITHUB_ENV"
       - run: .ci/run
 
+  # Lints and builds the benchmark's applications.
+  clients:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - run: tests/clients/clients build
+
   advisories:
     runs-on: ubuntu-24.04
     steps:

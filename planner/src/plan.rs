@@ -217,6 +217,17 @@ impl Plan {
         }
     }
 
+    /// A failover's label routes nothing while the pin names another pod, so it may be written
+    /// beside the record.
+    pub fn early_label(&self) -> Option<&Step> {
+        match &*self.steps {
+            [Step::Record(..), .., Step::Promote(_), label @ Step::Mark(..), Step::Route(..)] => {
+                Some(label)
+            }
+            _ => None,
+        }
+    }
+
     pub fn is_idle(&self) -> bool {
         self.steps.is_empty() && self.repairs.is_empty()
     }

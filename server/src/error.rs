@@ -53,6 +53,11 @@ impl Error {
         }
     }
 
+    /// For a command that the server may refuse.
+    pub fn unless_refusal(self) -> Result<(), Self> {
+        self.into_refusal().map(drop)
+    }
+
     /// For a command with a password in it, which a refusal could quote.
     pub fn without_words(self, what: &'static str) -> Self {
         self.into_refusal().map_or_else(|error| error, |_| Self::Rejected(what))

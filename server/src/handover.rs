@@ -42,7 +42,7 @@ impl Session {
 
     /// With a write held by `CLIENT PAUSE`, a server that is told to end saves only after the pause.
     pub async fn unpause(&self) -> Result<(), Error> {
-        self.run(&["CLIENT", "UNPAUSE"]).await.or_else(|error| error.into_refusal().map(drop))
+        self.run(&["CLIENT", "UNPAUSE"]).await.or_else(Error::unless_refusal)
     }
 
     /// Closes the clients until none comes back. One that does has a node whose route is late, and
@@ -119,7 +119,7 @@ impl Session {
         match self.priority().await {
             Ok(Some(marked @ ..0)) => self.set(PRIORITY, &(!marked).to_string()).await,
             // Old servers refuse to tell while they load, and are never marked.
-            other => other.map(drop).or_else(|error| error.into_refusal().map(drop)),
+            other => other.map(drop).or_else(Error::unless_refusal),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Why a step was not taken.
 
+use dragonfly_api::PodId;
 use dragonfly_server as server;
 
 use crate::k8s::request;
@@ -16,6 +17,11 @@ pub enum Error {
     Unprepared(String, String),
     #[error("the Lease has lapsed")]
     NotLeading,
+}
+
+/// Names the pod in a server's error.
+pub fn on(pod: &PodId) -> impl Fn(server::Error) -> Error {
+    |error| Error::Server(pod.name.clone(), error)
 }
 
 impl Error {

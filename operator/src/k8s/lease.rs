@@ -30,6 +30,8 @@ const MARGIN: Duration = Duration::from_secs(1);
 const RESEND: Duration = Duration::from_secs(2);
 const RENEW: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(250);
+/// A term is its `acquireTime` in milliseconds.
+const TERM_STEP: Duration = Duration::from_millis(1);
 /// A renewal counts as missed this long before the Lease would expire.
 const MISSED: Duration = Duration::from_millis(3750);
 /// The holder's kernel takes a connection within this time, however busy its process is.
@@ -244,7 +246,7 @@ impl Lease {
         if taking {
             spec.holder_identity = Some(self.identity.clone());
             // It is the term, so it must rise even if the clocks differ.
-            let next = spec.acquire_time.take().and_then(|last| last.0.checked_add(POLL).ok());
+            let next = spec.acquire_time.take().and_then(|last| last.0.checked_add(TERM_STEP).ok());
             spec.acquire_time = now.clone().max(next.map(MicroTime));
             spec.lease_transitions =
                 Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));

@@ -189,9 +189,10 @@ fn serve(view: &View, master: Answering, record: Record, cause: Option<Cause>) -
     });
     // That label alone is a repair, so that a webhook which refuses it holds up no resync.
     let marks = marks(master, serves_reads);
-    let is_minor = master.marks == Marks { synced: !serves_reads, ..marks };
-    steps.extend(route(view, master, &record, serves_reads != is_minor));
-    repairs.extend(is_minor.then(|| Step::Mark(master.id.clone(), marks)));
+    let only_reads_change = master.marks == Marks { synced: !serves_reads, ..marks };
+    let synced = if only_reads_change { master.marks.synced } else { serves_reads };
+    steps.extend(route(view, master, &record, synced));
+    repairs.extend(only_reads_change.then(|| Step::Mark(master.id.clone(), marks)));
     repairs.extend(replication::repairs(view, master, &resyncs.due));
     repairs.extend(saving::repairs(seen, Some(master), |live| {
         replication::state(seen, master, &live)

@@ -30,8 +30,8 @@ pub enum Guard {
     TermOnEveryRead,
     /// The new leader closes the old one's connection to a pod before its own first report.
     CloseConnections,
-    /// A pass reads the API server only once it has all its reports.
-    ReportsFirst,
+    /// A read of the API server counts only if it is later than every connection that gives a report.
+    SessionsFirst,
     /// Label patches and deletions name the version that was read.
     PodVersions,
     /// A report shows a `REPLICAOF` that has begun, even if its connection has been closed.
@@ -85,14 +85,22 @@ impl Takeover {
             actions.extend((!world.had_abandon).then_some(Action::Abandon(who)));
         } else if !pass.plan.repairs.is_empty() {
             actions.extend(pass.plan.repairs.iter().map(|step| Action::Repair(who, *step)));
-        } else if pass.asked < self.pods && (self.has(Guard::ReportsFirst) || pass.has_read()) {
+        } else {
             let pod = pass.asked;
             let must_close = who == Leader::New
                 && self.has(Guard::CloseConnections)
+                && pod < self.pods
                 && world.reaches(who, pod)
                 && !world.closed[usize::from(pod)];
-            actions.push(if must_close { Action::Close(pod) } else { Action::Report(who, pod) });
-        } else {
+            let next = if must_close { Action::Close(pod) } else { Action::Report(who, pod) };
+            actions.extend((pod < self.pods).then_some(next));
+            // After a fault the reads go beside the reports. The new leader's can come at any time
+            // with one result, since the other can no longer write.
+            let reads_early =
+                who == Leader::Old && (world.had_fault || !self.has(Guard::SessionsFirst));
+            if pod < self.pods && !reads_early {
+                return;
+            }
             actions.extend(pass.resource.is_none().then_some(Action::Read(who, Object::Resource)));
             actions.extend(pass.service.is_none().then_some(Action::Read(who, Object::Service)));
             actions.extend(pass.pods.is_none().then_some(Action::Read(who, Object::Pods)));

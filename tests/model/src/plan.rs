@@ -73,6 +73,8 @@ pub enum Step {
     Record(Record),
     Route(Id, Record),
     Label(Id, bool),
+    /// Beside the record, so it may be written although that is not. The pass goes on if it fails.
+    LabelEarly(Id),
     Evict(Id),
     Fence(Id),
     Open(Id),
@@ -173,6 +175,8 @@ impl View {
         let routes_first = from.is_some_and(is_open) && is_open(successor);
         if routes_first {
             steps.extend(self.route(successor, intent));
+        } else if !self.pod(successor).labelled {
+            steps.insert(0, Step::LabelEarly(successor));
         }
         steps.extend(self.fence_rivals(successor));
         steps.extend(from.map(|master| Step::CatchUp { master, successor }));

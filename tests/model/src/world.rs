@@ -59,12 +59,6 @@ pub struct Pass {
     pub plan: Plan,
 }
 
-impl Pass {
-    pub fn has_read(&self) -> bool {
-        self.resource.is_some() && self.service.is_some() && self.pods.is_some()
-    }
-}
-
 #[derive(Clone, Debug, Default, Hash, PartialEq)]
 pub struct Operator {
     /// It has read a higher term.
@@ -72,6 +66,8 @@ pub struct Operator {
     pub pass: Pass,
     /// Sent without waiting for the reply, so it may outlast the pass.
     pub unread_promotion: Option<Id>,
+    /// The pods whose next report needs a new connection.
+    lacks_session: [bool; MAX_PODS],
 }
 
 #[derive(Clone, Debug, Default, Hash, PartialEq)]
@@ -218,7 +214,17 @@ impl World {
             server.pending_follow = None;
         }
         let report = self.reaches(who, id).then_some(server);
+        let lacks_session = &mut self.operators[who as usize].lacks_session[usize::from(id)];
+        let is_new = report.is_some() && std::mem::take(lacks_session);
         let pass = self.pass(who);
+        if is_new && model.has(Guard::SessionsFirst) {
+            *pass = Pass {
+                asked: pass.asked,
+                reports: pass.reports,
+                connected: pass.connected,
+                ..Pass::default()
+            };
+        }
         pass.asked += 1;
         pass.reports[usize::from(id)] = report;
         pass.connected[usize::from(id)] = report.is_some();
@@ -287,6 +293,9 @@ impl World {
                 (self.service.pin, self.service.copy) = (pin, copy);
             }
             Step::Label(id, labelled) => self.write_pod(model, who, id)?.labelled = labelled,
+            Step::LabelEarly(id) => {
+                self.write_pod(model, who, id).into_iter().for_each(|pod| pod.labelled = true);
+            }
             Step::Evict(id) => {
                 *self.write_pod(model, who, id)? = Pod::default();
                 self.end_process(id);
@@ -336,6 +345,7 @@ impl World {
 
     fn disconnect(&mut self, who: Leader, id: Id) {
         self.pass(who).connected[usize::from(id)] = false;
+        self.operators[who as usize].lacks_session[usize::from(id)] = who == Leader::Old;
         self.operators[who as usize].unread_promotion.take_if(|pod| *pod == id);
     }
 

@@ -54,8 +54,8 @@ fn without_closing_connections_a_handover_loses_a_write() {
 }
 
 #[test]
-fn with_reports_after_the_read_the_old_leader_reopens_a_fenced_master() {
-    breaks(&[Guard::ReportsFirst], ONE_WRITER);
+fn with_a_connection_newer_than_the_read_the_old_leader_reopens_a_fenced_master() {
+    breaks(&[Guard::SessionsFirst], ONE_WRITER);
 }
 
 #[test]

@@ -209,22 +209,16 @@ impl Connections {
 
     /// Ends when the master's process has, if it answered for the last report.
     pub fn crash(&self) -> impl Future<Output = ()> + use<> {
-        let master = self.master.as_ref().and_then(|uid| self.get(uid));
-        let answered = master.filter(|connection| matches!(connection.report, Report::Answered(_)));
-        let contact = answered.map(|connection| connection.heartbeat.contact());
-        async move {
-            if let Some(mut contact) = contact
-                && contact.wait_for(|contact| *contact == Contact::Refused).await.is_ok()
-            {
-                return;
-            }
-            std::future::pending().await
-        }
+        let answered = self.master().filter(|master| master.server().is_some());
+        await_contact(answered, |contact| *contact == Contact::Refused)
+    }
+
+    fn master(&self) -> Option<&Connection> {
+        self.get(self.master.as_ref()?)
     }
 
     pub fn misses_master(&self) -> bool {
-        let master = self.master.as_ref().and_then(|uid| self.get(uid));
-        master.is_some_and(|connection| {
+        self.master().is_some_and(|connection| {
             *connection.heartbeat.contact().borrow() != Contact::Answering
         })
     }
@@ -239,17 +233,8 @@ impl Connections {
             Report::Silent(_) | Report::Blocked(_) => 1,
             Report::Busy(_) | Report::Answered(_) => 0,
         };
-        let master = self.master.as_ref().and_then(|uid| self.get(uid));
-        let watched =
-            master.map(|connection| (connection.heartbeat.contact(), gravity(&connection.report)));
-        async move {
-            if let Some((mut contact, known)) = watched
-                && contact.wait_for(|contact| gravity(&report(*contact)) > known).await.is_ok()
-            {
-                return;
-            }
-            std::future::pending().await
-        }
+        let known = self.master().map(|master| gravity(&master.report));
+        await_contact(self.master(), move |contact| Some(gravity(&report(*contact))) > known)
     }
 
     pub fn session(&self, uid: &str) -> Option<Session> {
@@ -377,6 +362,22 @@ impl Connection {
             },
             never = hurry => never,
         };
+    }
+}
+
+/// With no connection, it never ends.
+fn await_contact<F: Fn(&Contact) -> bool>(
+    connection: Option<&Connection>,
+    is_awaited: F,
+) -> impl Future<Output = ()> + use<F> {
+    let contact = connection.map(|connection| connection.heartbeat.contact());
+    async move {
+        if let Some(mut contact) = contact
+            && contact.wait_for(is_awaited).await.is_ok()
+        {
+            return;
+        }
+        std::future::pending().await
     }
 }
 

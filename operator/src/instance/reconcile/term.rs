@@ -38,6 +38,14 @@ pub struct Terms {
     higher: Option<(BTreeSet<i64>, Instant)>,
 }
 
+/// The terms on the resource, the Services and the pods.
+pub fn stored(state: &KubeState) -> impl Iterator<Item = i64> {
+    (state.services.iter().map(|service| service.annotations()))
+        .chain(state.pods.iter().map(|(_, pod)| pod.annotations()))
+        .filter_map(|annotations| annotations.get(keys::TERM)?.parse().ok())
+        .chain(state.resource.status.term)
+}
+
 impl<E: Environment> Reconciler<E> {
     /// To be called before the reports are taken.
     pub(super) fn update_standing(&mut self) {
@@ -62,11 +70,7 @@ impl<E: Environment> Reconciler<E> {
         let own = self.environment.term();
         // With no Lease there are no terms.
         let is_higher = |term: &i64| own.number != 0 && *term > own.number;
-        let copies = (state.services.iter().map(|service| service.annotations()))
-            .chain(state.pods.iter().map(|(_, pod)| pod.annotations()))
-            .filter_map(|annotations| annotations.get(keys::TERM)?.parse().ok());
-        let stored = copies.chain(state.resource.status.term).filter(is_higher);
-        let stored: BTreeSet<_> = stored.collect();
+        let stored: BTreeSet<_> = stored(state).filter(is_higher).collect();
         if stored.is_empty() {
             return Ok(());
         }

@@ -45,7 +45,7 @@ async fn load(
     default: Option<&Account>,
 ) -> Result<Accounts, server::Error> {
     // A refusal is of a file that kubelet has yet to replace.
-    session.load_acl_file(password).await.or_else(|error| error.into_refusal().map(drop))?;
+    session.load_acl_file(password).await.or_else(server::Error::unless_refusal)?;
     let live = session.accounts().await?;
     let Some((password, default)) = password.zip(default) else { return Ok(live) };
     let mut guarded = Account { takes_any_password: false, ..default.clone() };

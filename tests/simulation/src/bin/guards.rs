@@ -28,7 +28,7 @@ type Guard = (&'static str, &'static str, &'static str, &'static str);
 
 #[rustfmt::skip]
 const GUARDS: &[Guard] = &[
-    ("the furthest replica wins", RANKING, "offset: server.offset,", "offset: None,"),
+    ("the furthest replica wins", RANKING, "writes_missed(seen, live.member).is_empty(),\n                offset: server.offset,", "true, offset: None,"),
     ("data beats no data", RANKING, "has_keys: server.keys > 0,", "has_keys: false,"),
     ("a fragment is not promoted", OBSERVED, "!self.loading && (self.is_master() || self.offset.is_some())", "!self.loading"),
     ("a load is waited for", ELECTION, "!loading.is_empty() && !current", "false"),

@@ -13,6 +13,11 @@ impl Operator {
         Namespace::existing(OPERATOR_NAMESPACE).await.map(Self)
     }
 
+    /// `start` removes it again.
+    pub async fn add_node_agent(&self) -> Result<()> {
+        self.configure("--set nodeAgent.enabled=true --wait").await
+    }
+
     /// Sets the chart's defaults, then `flags`, and waits until only the new pods are left.
     pub async fn configure(&self, flags: &str) -> Result<()> {
         let chart = repository("charts/dragonfly-operator");

@@ -4,11 +4,9 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use dragonfly_suite::cluster::{
-    Namespace, OPERATOR_NAMESPACE, SMALL_SERVER, lab, lab_state, run, text,
-};
+use dragonfly_suite::cluster::{Namespace, SMALL_SERVER, lab, lab_state, text};
 use dragonfly_suite::instance::Instance;
-use dragonfly_suite::{DEADLINE, eventually, repository, throughout};
+use dragonfly_suite::{DEADLINE, eventually, throughout};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
@@ -68,15 +66,7 @@ async fn cluster_ip(namespace: &Namespace, service: &str) -> Result<String> {
 async fn clients_of_a_lost_master_are_freed_and_all_others_are_left_alone() -> Result<()> {
     alone("agent", async |namespace, operator| {
         let (lost, near) = (operator.other_node().await?, operator.leaders_node().await?);
-        let chart = repository("charts/dragonfly-operator");
-        let flags = [
-            "--namespace",
-            OPERATOR_NAMESPACE,
-            "--set=nodeAgent.enabled=true",
-            "--force-conflicts",
-            "--wait",
-        ];
-        run("helm", &[&["upgrade", "dragonfly-operator", &chart], &flags[..]].concat(), "").await?;
+        operator.add_node_agent().await?;
 
         let nodes = json!({"clients": [{"ipBlock": {"cidr": "10.77.0.0/24"}}]});
         let spec = json!({"replicas": 2, "readService": {"name": "read"}, "networkPolicy": nodes});

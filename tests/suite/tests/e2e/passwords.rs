@@ -37,6 +37,8 @@ async fn a_new_password_reaches_every_pod_and_the_old_one_ends_after_the_overlap
         cache.await_login("default", second, true).await?;
         client.write_keys(0..100).await?;
         cache.await_keys(0..100).await?;
+        // A crashed master may be deleted, if it cannot be seen to have ended.
+        assert_eq!(cache.uids().await?, pods);
         cache.survive_a_crash(0..100).await?;
         cache.await_login("default", "first", true).await?;
         cache.edit(json!({"authentication": {"passwordOverlap": "2s"}})).await?;
@@ -48,7 +50,7 @@ async fn a_new_password_reaches_every_pod_and_the_old_one_ends_after_the_overlap
         cache.survive_a_crash(0..100).await?;
         cache.await_login("default", third, true).await?;
         cache.await_login("default", third.trim(), false).await?;
-        assert_eq!(cache.uids().await?, pods);
+        assert_eq!(cache.events("PodReplaced").await?, [""; 0]);
         Ok(())
     })
     .await

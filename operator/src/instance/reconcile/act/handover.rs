@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
 use super::Actor;
-use crate::instance::error::Error;
+use crate::instance::error::{Error, on};
 use crate::instance::reconcile::environment::Environment;
 use crate::instance::state::pods;
 
@@ -48,16 +48,12 @@ impl Handover {
     }
 }
 
-fn on(pod: &PodId) -> impl Fn(server::Error) -> Error {
-    |error| Error::Server(pod.name.clone(), error)
-}
-
 impl<E: Environment> Actor<'_, E> {
     pub(super) async fn pause(&mut self, successor: &PodId, held: Held) -> Result<(), Error> {
         let session = self.session(successor)?;
         // A reader that takes no replies makes the server refuse. That must hold up no handover.
         if let Err(error) = session.pause(held, SUCCESSOR_PAUSE).await {
-            error.into_refusal().map_err(on(successor))?;
+            error.unless_refusal().map_err(on(successor))?;
             session.disconnect().await.map_err(on(successor))?;
         }
         self.handover.renewal.shutdown().await;
@@ -91,7 +87,7 @@ impl<E: Environment> Actor<'_, E> {
         self.handover.paused_master = Some(old.clone());
         // If a long command makes it refuse, the fence alone stops the writes.
         let paused = old.pause(Held::Writes, MASTER_PAUSE).await;
-        paused.or_else(|error| error.into_refusal().map(drop)).map_err(on(master))?;
+        paused.or_else(server::Error::unless_refusal).map_err(on(master))?;
         // Before the fence too, so that a successor that lags costs the clients only a wait.
         self.catch_up(master, successor).await?;
         self.check_lease()?;

@@ -21,8 +21,9 @@ use super::Reconciler;
 use super::decide::Decision;
 use super::environment::{Environment, Write};
 use super::observe::Connections;
+use super::term;
 use crate::build::pod::SNAPSHOT_VOLUME;
-use crate::instance::error::Error;
+use crate::instance::error::{Error, on};
 use crate::instance::state::{KubeState, Stored, pods, sizing};
 use crate::instance::status::{events, master_changes};
 use crate::k8s::request::{Lane, STATUS};
@@ -95,10 +96,7 @@ impl<'a, E: Environment> Actor<'a, E> {
             && !plan.steps.is_empty()
             && !plan.repairs.is_empty()
         {
-            self.session(pod)?
-                .ping()
-                .await
-                .map_err(|error| Error::Server(pod.name.clone(), error))?;
+            self.session(pod)?.ping().await.map_err(on(pod))?;
         }
         let mut outcomes = join_all(plan.repairs.iter().map(|step| self.take(step))).await;
         for (step, outcome) in plan.repairs.iter().zip(&mut outcomes).filter(|(_, it)| it.is_ok()) {
@@ -150,14 +148,11 @@ impl<'a, E: Environment> Actor<'a, E> {
             if limit.is_some_and(|limit| limit != door.max_clients) {
                 // An idle plan rests on the cache, and a newer leader may have fenced the pod since.
                 let live = self.environment.read(self.state, self.lane).await?;
-                if live.resource.status.term != self.resource.status.term {
+                if term::stored(&live).max() > term::stored(self.state).max() {
                     return Err(Error::NotLeading);
                 }
                 self.check_lease()?;
-                self.session(&member.id)?
-                    .open_door(door)
-                    .await
-                    .map_err(|error| Error::Server(member.id.name.clone(), error))?;
+                self.session(&member.id)?.open_door(door).await.map_err(on(&member.id))?;
             }
         }
         Ok(())
@@ -171,7 +166,7 @@ impl<'a, E: Environment> Actor<'a, E> {
         };
         self.check_lease()?;
         let set = self.session(pod)?.set("maxmemory", &wanted.to_string()).await;
-        set.map_err(|error| Error::Server(pod.name.clone(), error))
+        set.map_err(on(pod))
     }
 
     async fn take_in_order<'s>(
@@ -180,14 +175,7 @@ impl<'a, E: Environment> Actor<'a, E> {
         promotion: &mut Option<(&'s PodId, Reply)>,
         changes: &mut Vec<(Cause, &'s Record)>,
     ) -> Result<(), Error> {
-        // A failover's label routes nothing while the pin names another pod, so it need not wait
-        // for the record.
-        let label = match steps {
-            [Step::Record(..), .., Step::Promote(_), label @ Step::Mark(..), Step::Route(..)] => {
-                Some(label)
-            }
-            _ => None,
-        };
+        let label = self.plan.early_label();
         let mut is_labelled = false;
         for step in steps {
             self.check_lease()?;
@@ -317,7 +305,7 @@ impl<'a, E: Environment> Actor<'a, E> {
             // `repair` starts these in the background, once the Lease has been checked here.
             Step::Follow { .. } | Step::FollowOutside(_) | Step::Save(_) => return Ok(()),
         };
-        outcome.map_err(|error| Error::Server(pod.name.clone(), error))
+        outcome.map_err(on(pod))
     }
 
     async fn write_all(&self, writes: impl IntoIterator<Item = Write<'_>>) -> Result<(), Error> {
@@ -369,7 +357,5 @@ fn settle(
     pod: &PodId,
     reply: Result<Result<(), server::Error>, tokio::task::JoinError>,
 ) -> Result<(), Error> {
-    reply
-        .unwrap_or(Err(server::Error::TimedOut))
-        .map_err(|error| Error::Server(pod.name.clone(), error))
+    reply.unwrap_or(Err(server::Error::TimedOut)).map_err(on(pod))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use dragonfly_suite::cluster::{Namespace, OPERATOR_NAMESPACE, Operator, lab, run};
+use dragonfly_suite::cluster::{Namespace, Operator, lab};
 use dragonfly_suite::instance::{Instance, signal};
 use dragonfly_suite::repository;
 use serde_json::{Value, json};
@@ -75,7 +75,7 @@ async fn measure(operator: &Operator, fault: Fault) -> Result<BTreeMap<Stream, O
     let namespace = Namespace::create("bench").await?;
     let (far, near) = (operator.other_node().await?, operator.leaders_node().await?);
     if fault == (Fault::NodeLoss { agent: true }) {
-        start_node_agent().await?;
+        operator.add_node_agent().await?;
     }
     let pod = pod_on(&namespace, &near).await?;
     let example = std::fs::read_to_string(repository("examples/job-queue.yaml"))?;
@@ -106,14 +106,6 @@ async fn measure(operator: &Operator, fault: Fault) -> Result<BTreeMap<Stream, O
     operator.start().await?;
     namespace.kubectl("delete pods --all --grace-period=1 --ignore-not-found").await?;
     namespace.remove().await.map(|()| outages)
-}
-
-/// `Operator::start` removes it again.
-async fn start_node_agent() -> Result<()> {
-    let chart = repository("charts/dragonfly-operator");
-    let upgrade = ["upgrade", "dragonfly-operator", &chart, "--namespace", OPERATOR_NAMESPACE];
-    let flags = ["--set=nodeAgent.enabled=true", "--force-conflicts", "--wait"];
-    run("helm", &[&upgrade[..], &flags].concat(), "").await.map(drop)
 }
 
 /// Starts a pod that only lends its network, and gives its process.
