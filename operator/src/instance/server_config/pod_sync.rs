@@ -12,6 +12,7 @@ use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::accounts;
 use super::wanted::{Mounted, UserLogin, Wanted};
@@ -21,6 +22,9 @@ use crate::instance::state::{Context, pods};
 use crate::k8s::Key;
 use crate::k8s::request::SERVER_CONFIG;
 use dragonfly_server::{self as server, CLIENT_PORT, Endpoint, Session, tls};
+
+/// A pod's script reads the client CA's file this often at least.
+const DIGEST_LAG: Duration = Duration::from_millis(3500);
 
 /// What must be undone on a pod one day, so that no operator has to remember it. It is written
 /// before the change that it describes, and the write makes kubelet deliver changed files at once.
@@ -111,6 +115,8 @@ pub struct PodSync {
     session: Option<Session>,
     pub known: KnownState,
     pub changes: Changes,
+    /// The client CA's version, and when that last changed.
+    authority: Option<(String, Option<Instant>)>,
     last_good: Arc<Mutex<LastGood>>,
 }
 
@@ -135,6 +141,7 @@ impl PodSync {
             session: None,
             known: KnownState::default(),
             changes: Changes::of(pod),
+            authority: None,
             last_good,
         }
     }
@@ -281,6 +288,15 @@ impl PodSync {
         Ok(())
     }
 
+    /// Whether the pod's script may not have looked at the client CA since that changed.
+    fn is_digest_stale(&mut self, version: &str) -> bool {
+        let (known, changed) = self.authority.get_or_insert_with(|| (version.into(), None));
+        if known != version {
+            (*known, *changed) = (version.into(), Some(Instant::now()));
+        }
+        changed.is_some_and(|changed| changed.elapsed() < DIGEST_LAG)
+    }
+
     /// A reload drops no connection, so it is repeated until the new files are seen in use.
     async fn push_certificates(
         &mut self,
@@ -288,6 +304,8 @@ impl PodSync {
         wanted: &Wanted,
         report: &mut SyncReport,
     ) -> Result<(), server::Error> {
+        let is_stale =
+            wanted.authority.as_ref().is_some_and(|ca| self.is_digest_stale(&ca.version));
         let Some(certificate) = self.mounted(&wanted.certificate).filter(|_| wanted.may_reload)
         else {
             return Ok(());
@@ -304,13 +322,16 @@ impl PodSync {
         // A handshake does not show which CA a server trusts, so the pod's script tells what it has.
         // Where none tells, each recheck reloads.
         let is_delivered = match authority {
-            Some(authority) => {
-                session.delivered_authority().await?.map(|digest| digest == authority.content)
-            }
+            Some(authority) => session
+                .delivered_authority()
+                .await?
+                .map(|digest| !is_stale && digest == authority.content),
             None => Some(true),
         };
+        // The file may hold a CA that was refused, and that would lock out the operator and the replicas.
         if is_delivered == Some(false) {
             report.lacks("client CA", None, "kubelet has not delivered it yet");
+            return Ok(());
         }
         if let Err(error) = session.set("tls", "true").await {
             report.lacks(
@@ -354,7 +375,7 @@ async fn set(
         Ok(()) => Ok(Ok(session.setting(name).await?.unwrap_or_default())),
         Err(error) => {
             let refusal = error.into_refusal()?;
-            session.set(name, fallback).await.or_else(|error| error.into_refusal().map(drop))?;
+            session.set(name, fallback).await.or_else(server::Error::unless_refusal)?;
             Ok(Err(refusal))
         }
     }
