@@ -16,7 +16,7 @@ list:
     @just --list --unsorted
     @echo "    down, exec CMD..., node stop|start|cut|heal N"
 
-# Show a failover and a restore on a new cluster, with their times
+# Show a failover and two restores on a new cluster, with their times
 demo:
     trap '{{ lab }} down' EXIT; just up; {{ lab }} exec {{ bin }}/demo
 
@@ -100,5 +100,4 @@ generate:
 [private]
 build:
     cargo build --locked --workspace
-    @[[ {{ profile }} == dev ]] || cargo rustc --locked --release --package dragonfly-operator --bin dragonfly-operator -- -C target-feature=+crt-static
-    @[[ {{ profile }} == dev ]] || cargo rustc --locked --release --package dragonfly-node-agent --bin dragonfly-node-agent -- -C target-feature=+crt-static
+    @[[ {{ profile }} == dev ]] || for name in dragonfly-{operator,node-agent,backup}; do cargo rustc --locked --release --package "$name" --bin "$name" -- -C target-feature=+crt-static; done

@@ -1,5 +1,12 @@
 //! The cron dialect of Dragonfly, which refuses to start on any other: five fields, and Sunday
-//! is 0 alone. Names such as `@daily` are spelled out for it.
+//! is 0 alone. Names such as `@daily` are spelled out for it. Backups have the same.
+
+use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::civil::Date;
+use k8s_openapi::jiff::tz::Offset;
+
+/// The longest time between two of the same date: 29 February, in days.
+const LONGEST_GAP: usize = 8 * 366;
 
 struct Field {
     /// A regular expression for one value, for the CRD.
@@ -61,21 +68,53 @@ pub(crate) fn pattern() -> String {
 
 /// What the server accepts.
 pub(crate) fn is_valid(cron: &str) -> bool {
+    parse(cron).is_some()
+}
+
+/// Each field's values, as bits.
+fn parse(cron: &str) -> Option<[u64; 5]> {
     let parts: Vec<_> = cron.split(' ').filter(|part| !part.is_empty()).collect();
-    parts.len() == FIELDS.len()
-        && parts
-            .iter()
-            .zip(&FIELDS)
-            .all(|(part, field)| part.split(',').all(|item| field.takes(item)))
+    let values =
+        <[&str; 5]>::try_from(parts).ok()?.into_iter().zip(&FIELDS).map(|(part, field)| {
+            part.split(',').try_fold(0, |all, item| Some(all | field.values(item)?))
+        });
+    values.collect::<Option<Vec<_>>>()?.try_into().ok()
+}
+
+/// The last time up to `now` that a schedule names, in UTC. None if it is invalid or names no date.
+/// Where it limits both the day and the weekday, either is enough, as for a CronJob.
+pub fn last_due(cron: &str, now: Timestamp) -> Option<Timestamp> {
+    let [minutes, hours, days, months, weekdays] = parse(expand(cron))?;
+    let has = |values: u64, value: i8| values >> value & 1 == 1;
+    let is_either = days.count_ones() < 31 && weekdays.count_ones() < 7;
+    let is_due = |date: &Date| {
+        let day = has(days, date.day());
+        let weekday = has(weekdays, date.weekday().to_sunday_zero_offset());
+        has(months, date.month()) && if is_either { day || weekday } else { day && weekday }
+    };
+    let now = Offset::UTC.to_datetime(now);
+    let dates = std::iter::successors(Some(now.date()), |date| date.yesterday().ok());
+    let last = dates.take(LONGEST_GAP).filter(is_due).find_map(|date| {
+        let times = (0..24).filter(|hour| has(hours, *hour)).flat_map(|hour| {
+            (0..60).filter(|minute| has(minutes, *minute)).map(move |minute| (hour, minute))
+        });
+        times.map(|(hour, minute)| date.at(hour, minute, 0, 0)).rfind(|time| *time <= now)
+    });
+    Offset::UTC.to_timestamp(last?).ok()
 }
 
 impl Field {
-    fn takes(&self, item: &str) -> bool {
+    fn values(&self, item: &str) -> Option<u64> {
         let (range, step) = item.split_once('/').unwrap_or((item, "1"));
-        let (from, to) = range.split_once('-').unwrap_or((range, range));
-        let ascends = self.number(from).zip(self.number(to)).is_some_and(|(from, to)| from <= to);
         let any = range == "*" || (range == "?" && (self.first == 1 || !self.names.is_empty()));
-        step.parse::<u8>().is_ok_and(|step| step > 0) && (any || ascends)
+        let (from, to) = match range.split_once('-') {
+            _ if any => (self.first, self.last),
+            Some((from, to)) => (self.number(from)?, self.number(to)?),
+            None if range != item => (self.number(range)?, self.last),
+            None => (self.number(range)?, self.number(range)?),
+        };
+        let step = step.parse::<u8>().ok().filter(|step| *step > 0 && from <= to)?;
+        Some((from..=to).step_by(step.into()).map(|value| 1 << value).sum())
     }
 
     fn number(&self, text: &str) -> Option<u32> {
@@ -96,6 +135,24 @@ mod tests {
         {
             assert!(is_valid(cron), "{cron}");
         }
+    }
+
+    #[test]
+    fn finds_the_last_time_that_was_due() {
+        // A Wednesday.
+        let now = "2026-12-30T03:07:30Z".parse().unwrap();
+        for (cron, last) in [
+            ("* * * * *", "2026-12-30T03:07"),
+            ("2/20 * * * *", "2026-12-30T03:02"),
+            ("30 3 * * *", "2026-12-29T03:30"),
+            ("@weekly", "2026-12-27T00:00"),
+            ("0 0 15 * MON", "2026-12-28T00:00"),
+            ("0 0 15 * ?", "2026-12-15T00:00"),
+            ("0 12 29 2 *", "2024-02-29T12:00"),
+        ] {
+            assert_eq!(super::last_due(cron, now), format!("{last}Z").parse().ok(), "{cron}");
+        }
+        assert_eq!(super::last_due("0 0 30 2 *", now), None);
     }
 
     #[test]

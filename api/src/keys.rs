@@ -19,7 +19,13 @@ pub const SYNCED_REPLICA: &str = "dragonflydb.io/synced-replica";
 pub const SERVICE: &str = "dragonflydb.io/service";
 /// Begins a label that tells an instance's pods from strangers that carry their other labels.
 pub const MEMBER_PREFIX: &str = "dragonflydb.io/member-";
+/// Label on the backups and restores that the operator makes: `schedule`, `safety`, `test` or `bootstrap`.
+pub const PURPOSE: &str = "dragonflydb.io/purpose";
+/// Label on the Jobs of backups and restores, and on their pods: the instance's name.
+pub const JOB_OF: &str = "dragonflydb.io/job-of";
 
+/// Annotation on a backup or a restore that has ended: a copy of its status, which Velero keeps.
+pub const OUTCOME: &str = "dragonflydb.io/outcome";
 /// Annotation on a `Dragonfly`: a pod's name or `best`, then optionally `@` and any text. Each new
 /// value hands the master's role over once.
 pub const SWITCHOVER: &str = "dragonflydb.io/switchover";

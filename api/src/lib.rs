@@ -1,19 +1,23 @@
-//! The `Dragonfly` and `DragonflyUser` resources in `dragonflydb.io/v1alpha1`.
+//! The resources in `dragonflydb.io/v1alpha1`: `Dragonfly`, `DragonflyUser`, `DragonflyBackup` and
+//! `DragonflyRestore`.
 //!
 //! This crate has no client. The program that uses it chooses the Kubernetes version, through a
 //! feature of `k8s-openapi`.
 #![warn(missing_docs)]
 
+mod backup;
 mod config;
 mod connection;
 pub mod crd;
-mod cron;
+pub mod cron;
 mod failover;
+pub mod job;
 pub mod keys;
 pub mod limits;
 mod patch;
 pub mod quantity;
 mod rollout;
+mod run;
 mod service;
 mod spec;
 mod standby;
@@ -21,11 +25,13 @@ mod status;
 mod user;
 mod validation;
 
+pub use backup::*;
 pub use config::Setting;
 pub use connection::*;
 pub use failover::Failover;
 pub use patch::PodTemplatePatch;
 pub use rollout::*;
+pub use run::*;
 pub use service::*;
 pub use spec::*;
 pub use standby::ReplicaOf;

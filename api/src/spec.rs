@@ -17,8 +17,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ClaimRetention, ConnectionSecret, DragonflyStatus, Failover, HeadlessService, PodTemplatePatch,
-    ReplicaOf, Rollout, ServiceSpec, Setting, cron, failover,
+    Backup, ClaimRetention, ConnectionSecret, DragonflyStatus, Failover, HeadlessService,
+    PodTemplatePatch, ReplicaOf, RestoreSource, Rollout, ServiceSpec, Setting, cron, failover,
 };
 
 /// The desired state of an instance.
@@ -108,6 +108,13 @@ pub struct DragonflySpec {
     /// Where and when snapshots are saved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<Snapshot>,
+    /// Backups to a bucket. They need `snapshot.persistentVolumeClaimSpec`, and restart no pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<Backup>,
+    /// The data that a new instance starts with. It serves nothing until all of that is loaded.
+    /// The field is ignored once it has served. It needs `snapshot.persistentVolumeClaimSpec`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bootstrap: Option<RestoreSource>,
     /// Moves cold values to disk.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tiering: Option<Tiering>,

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::SecretKeySelector;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// A Dragonfly, Redis or Valkey master to follow, without TLS.
+/// A Dragonfly, Redis or Valkey master to follow.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ReplicaOf {
@@ -22,6 +22,10 @@ pub struct ReplicaOf {
     /// The Secret key that holds the password. For a Dragonfly master it cannot have white space.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password_from_secret: Option<SecretKeySelector>,
+    /// Connects with TLS. It needs `spec.tlsSecretRef`, whose certificate the pods show. The master's
+    /// own is verified only against `spec.authentication.clientCaCertSecret`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tls: bool,
 }
 
 fn default_port() -> i32 {

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Binding;
+use crate::{BackupsStatus, Binding};
 
 /// The observed state of an instance. It can be rebuilt from the servers at any time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -48,6 +48,9 @@ pub struct DragonflyStatus {
     /// The last `dragonflydb.io/snapshot` request that was dealt with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot_request: Option<Request>,
+    /// The latest backups, and tests of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backups: Option<BackupsStatus>,
     /// The last time that a server was killed for exceeding its memory limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_oom_kill: Option<OomKill>,
@@ -55,7 +58,7 @@ pub struct DragonflyStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub binding: Option<Binding>,
     /// `Ready`, `Available`, `SpecApplied`, `UpToDate`, `Protected`, `Configured`, `Secured`,
-    /// `Sized`, `Snapshots` and `Permitted`.
+    /// `Sized`, `Snapshots`, `Backups` and `Permitted`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The operator's record of who is master. It is written before each change of master.
@@ -133,6 +136,25 @@ pub struct Record {
     /// The pods' data is a copy of an outside master's.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub standby: bool,
+    /// The last restore that began to load.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<RecordedRestore>,
+}
+
+/// A restore, as the election needs to know it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct RecordedRestore {
+    /// That of the `DragonflyRestore`.
+    pub uid: String,
+    /// The pod that loads. Until the restore has ended, it is no copy of the instance's data.
+    pub pod: String,
+    /// That pod has become the master, unless there is an `error`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ended: bool,
+    /// Why it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 /// The copy that was chosen when no master ran.
@@ -174,7 +196,7 @@ pub struct MasterChange {
     /// The pod that became master.
     pub to: String,
     /// `died`, `unreachable`, `hung`, `unready`, `terminating`, `rollout`, `scale_down`,
-    /// `switchover`, `cold_start`, `late_data`, `data_lost`, `standby_ended` or `chosen`.
+    /// `switchover`, `cold_start`, `late_data`, `data_lost`, `standby_ended`, `restore` or `chosen`.
     pub cause: String,
 }
 
@@ -228,7 +250,7 @@ pub mod phase {
     pub const CONFIGURING: &str = "Configuring";
 }
 
-/// The types of `status.conditions`. For each of them, `True` is good.
+/// The types of `status.conditions`. For each of an instance's, `True` is good.
 pub mod condition {
     /// The master serves and every replica is synced.
     pub const READY: &str = "Ready";
@@ -248,6 +270,12 @@ pub mod condition {
     pub const SIZED: &str = "Sized";
     /// Snapshots load and save. Only instances that keep them have this.
     pub const SNAPSHOTS: &str = "Snapshots";
+    /// The last backup, and the last test of one, worked. Only instances with `spec.backup` have this.
+    pub const BACKUPS: &str = "Backups";
+    /// A backup or a restore has worked.
+    pub const COMPLETE: &str = "Complete";
+    /// A backup or a restore has ended, and not worked.
+    pub const FAILED: &str = "Failed";
     /// The operator has the rights and the CRDs that it needs. It is there only while some lack.
     pub const PERMITTED: &str = "Permitted";
 }

@@ -371,6 +371,11 @@ impl Findings {
             "spec.networkPolicy",
             "there is no policy to add to; remove this field, or set spec.networkPolicyEnabled",
         );
+        self.add(
+            spec.replica_of.as_ref().is_some_and(|source| source.tls) && spec.tls_secret_ref.is_none(),
+            "spec.replicaOf.tls",
+            "the server makes no TLS connection without a certificate of its own; set spec.tlsSecretRef",
+        );
         let client_ca = auth.client_ca_cert_secret.is_some();
         let tls_by_hand =
             spec.args.iter().any(|arg| arg.trim_start_matches('-').starts_with("tls"))
@@ -407,6 +412,7 @@ mod tests {
         for (field, spec) in [
             ("spec.failover.hungTimeout", json!({"failover": {"hungTimeout": "15"}})),
             ("spec.replicas", json!({"replicas": -1})),
+            ("spec.replicaOf.tls", json!({"replicaOf": {"host": "old", "tls": true}})),
             ("spec.hostNetwork", json!({"hostNetwork": true})),
             ("spec.dnsPolicy", json!({"dnsPolicy": "none"})),
             ("spec.lifecycle.preStop", json!({"lifecycle": {"preStop": {"httpGet": {"port": 1}}}})),

@@ -17,7 +17,7 @@ fn check(path: &str, wanted: &str) -> Result<()> {
 
 #[test]
 fn the_charts_crds_match_the_types() -> Result<()> {
-    [crd::definition(), crd::user_definition()].iter().try_for_each(|crd| {
+    crd::all().iter().try_for_each(|crd| {
         let text =
             format!("# Generated from api/ by ./dev generate.\n{}", serde_saphyr::to_string(crd)?);
         check(&format!("charts/dragonfly-operator/files/{}.yaml", crd.spec.names.plural), &text)

@@ -146,6 +146,8 @@ prometheusRule:
   runbookUrl: docs/runbook.md
   # A little over the longest snapshot schedule that you use.
   snapshotMaxAgeSeconds: 93600
+  # The same for backups.
+  backupMaxAgeSeconds: 93600
   # The names of alerts to leave out.
   disabled: []
 

@@ -14,6 +14,7 @@ use prometheus_client::collector::Collector;
 use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
 
+use crate::instance::backups;
 use crate::instance::state::Context;
 use crate::instance::state::reports::UserReports;
 pub use crate::instance::state::{Settings, Stored, pods};
@@ -91,6 +92,7 @@ impl Controller {
                 tokio::select! {
                     () = leadership.lost() => warn!("lost the Lease; standing by"),
                     () = user::write_statuses(&self.context, &mut self.due_users) => {}
+                    () = backups::fail_orphans(&self.context) => {}
                 }
             };
             tokio::select! {

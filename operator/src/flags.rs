@@ -27,6 +27,9 @@ pub struct Flags {
     /// The image for instances that name none.
     #[arg(long, value_name = "IMAGE")]
     dragonfly_image: Option<String>,
+    /// The operator's own image, for the Jobs of backups and restores.
+    #[arg(long, env = "JOB_IMAGE", value_name = "IMAGE")]
+    pub job_image: Option<String>,
     /// Watch only the operator's own namespace, or the kubeconfig context's.
     #[arg(long, default_value = "false", num_args = 0..=1, require_equals = true, default_missing_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
     watch_current_namespace: bool,

@@ -42,6 +42,7 @@ async fn run() -> Result<()> {
         namespaces: flags.namespaces(&config.default_namespace),
         operator_namespace: flags.own_namespace(&config.default_namespace),
         default_image: flags.default_image(),
+        job_image: flags.job_image.clone().filter(|image| !image.is_empty()),
         cluster: flags.cluster(),
         max_instances: flags.max_instances,
     };

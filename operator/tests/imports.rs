@@ -8,7 +8,7 @@ const LAYERS: [&[&str]; 9] = [
     &["k8s", "build"],
     &["instance::error", "instance::state"],
     &["instance::status"],
-    &["instance::reconcile", "instance::resources", "instance::server_config"],
+    &["instance::backups", "instance::reconcile", "instance::resources", "instance::server_config"],
     &["telemetry"],
     &["instance::in_cluster", "flags"],
     &["instance::task", "user", "endpoints"],

@@ -7,6 +7,7 @@ mod observed;
 mod plan;
 mod reads;
 mod replication;
+mod restore;
 mod resyncs;
 mod rollout;
 mod saving;
@@ -21,6 +22,7 @@ pub use master::ranking::writes_missed;
 pub use master::switchover::Refusal;
 pub use observed::*;
 pub use plan::*;
+pub use restore::{Load, Order, Restoring};
 pub use rollout::revision::{Place, Revision};
 pub use timers::{Timeouts, Timers};
 
@@ -37,7 +39,7 @@ struct View<'a> {
 
 pub fn decide(seen: &Observed, timers: &Timers) -> Plan {
     let view = View { seen, timers, record: seen.latest_record() };
-    let plan = plan(&view);
+    let plan = restore::plan(&view, plan);
     // A change that has begun may have fenced the master, so it is brought to an end first.
     if seen.paused && view.record.successor.is_none() { plan.paused(seen) } else { plan }
 }
@@ -52,15 +54,15 @@ fn plan(view: &View) -> Plan {
     if let Some(master) = incumbent::find(view) {
         return change::keep_or_hand_over(view, master);
     }
-    match election::choose(view) {
+    let wait = match election::choose(view) {
+        Choice::Elect { winner, .. } if restore::awaits_bootstrap(view, winner) => Wait::Bootstrap,
         Choice::Elect { winner, cause, passed_over } => {
-            change::plan_for_winner(view, winner, cause, passed_over)
+            return change::plan_for_winner(view, winner, cause, passed_over);
         }
-        Choice::Wait(wait) => {
-            let mut repairs = rollout::without_master(view);
-            repairs.extend(scaling::without_master(view));
-            repairs.extend(saving::repairs(view.seen, None, |_| SyncState::Detached));
-            Plan { repairs, ..Plan::idle(view.seen, Verdict::Waiting(wait)) }
-        }
-    }
+        Choice::Wait(wait) => wait,
+    };
+    let mut repairs = rollout::without_master(view, wait == Wait::Bootstrap);
+    repairs.extend(scaling::without_master(view));
+    repairs.extend(saving::repairs(view.seen, None, |_| SyncState::Detached));
+    Plan { repairs, ..Plan::idle(view.seen, Verdict::Waiting(wait)) }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use dragonfly_api::{PodId, Record, Rollout};
 
-use crate::Timeouts;
+use crate::{Restoring, Timeouts};
 
 #[derive(Clone, Debug, Default)]
 pub struct Observed {
@@ -42,6 +42,7 @@ pub struct Observed {
     pub timeouts: Timeouts,
     pub self_fence: bool,
     pub save_before_stop: SaveBeforeStop,
+    pub restore: Restoring,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -79,6 +79,10 @@ pub enum Step {
     /// Begin the save that must work before the master is stopped.
     Save(PodId),
     ReplicationTimeout(PodId, Duration),
+    /// Fence the pod, make it a master, load the ordered backup, count the keys, and save them.
+    Load(PodId),
+    /// Hold the saves of a pod whose load has failed, and flush it.
+    Discard(PodId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -112,6 +116,8 @@ pub enum Cause {
     /// A pod came with data after an empty master had been elected, and nothing was written yet.
     LateData,
     Chosen,
+    /// A pod has loaded all of a backup.
+    Restored,
     /// The successor is seen to be master.
     Promoted,
     /// The change was called off, and the master stays.
@@ -122,7 +128,7 @@ pub enum Cause {
 
 impl Cause {
     /// Those that begin a change of master, with their names in the status and the metrics.
-    pub const CHANGES: [(Self, &str); 13] = [
+    pub const CHANGES: [(Self, &str); 14] = [
         (Self::ColdStart, "cold_start"),
         (Self::StandbyEnded, "standby_ended"),
         (Self::DataLost, "data_lost"),
@@ -136,6 +142,7 @@ impl Cause {
         (Self::Switchover, "switchover"),
         (Self::LateData, "late_data"),
         (Self::Chosen, "chosen"),
+        (Self::Restored, "restore"),
     ];
 
     pub fn change(self) -> Option<&'static str> {
@@ -167,6 +174,8 @@ pub enum Wait {
     Adoption,
     /// The instance is paused, or it would have one.
     Unpausing,
+    /// The instance is to start with a backup, which no pod has loaded yet.
+    Bootstrap,
     /// No pod answers.
     Pods,
     /// The master does not answer, but is not yet given up.

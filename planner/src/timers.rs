@@ -7,7 +7,7 @@ use dragonfly_api::{Failover, Record};
 
 use crate::demoted::Demoted;
 use crate::master::{election, incumbent};
-use crate::{Answering, Member, Observed, Report, Step, SyncState, View, replication};
+use crate::{Answering, Member, Observed, Report, Step, SyncState, View, replication, restore};
 
 /// How long a master may fail before it is replaced. A dead process is replaced at once.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,6 +56,8 @@ pub(crate) const REPLICA_PATIENCE: Duration = Duration::from_secs(10);
 pub(crate) const STUCK: Duration = Duration::from_secs(30);
 /// How long a failover waits for a replica that a policy may not yet let a new operator reach.
 pub(crate) const POLICY_WAIT: Duration = Duration::from_secs(10);
+/// How long a restore waits for the pod that loads, as when that restarts.
+pub(crate) const LOADER_WAIT: Duration = Duration::from_secs(300);
 /// By then a replica has applied all that a dead master had sent it.
 const DRAINED: Duration = Duration::from_secs(1);
 /// By then a full sync is past its greeting and its flush.
@@ -89,6 +91,8 @@ pub(crate) enum Since {
     Filled(String, u64),
     /// While it was filling, its full sync broke off.
     SyncRestarted(String),
+    /// The pod that is to load the restore with this UID does not answer.
+    LoaderAbsent(String),
 }
 
 impl Since {
@@ -132,6 +136,10 @@ impl Timers {
             holding.push(Since::electable(view));
         }
         holding.extend(self.ended(seen));
+        let answers =
+            |name: &str| seen.live().any(|live| live.id.name == name && !live.terminating);
+        let stalled = restore::under_way(record).filter(|restore| !answers(&restore.pod));
+        holding.extend(stalled.map(|restore| Since::LoaderAbsent(restore.uid.clone())));
         let request = seen.pending_switchover().filter(|_| !seen.paused);
         holding.extend(request.map(|request| Since::Switchover(request.into())));
         let unwell = seen.members.iter().filter(|member| is_unwell(seen, master, member));

@@ -119,6 +119,14 @@ impl<'a> Info<'a> {
         counts.sum::<Option<u64>>().ok_or(Error::Unreadable(what))
     }
 
+    /// Those of the last save, which has a field such as `rdb_string` for each type.
+    pub(crate) fn saved_keys(&self) -> u64 {
+        let is_type =
+            |name: &str| name.strip_prefix("rdb_").is_some_and(|rest| !rest.contains('_'));
+        let counts = self.0.iter().filter(|(name, _)| is_type(name));
+        counts.filter_map(|(_, count)| count.parse::<u64>().ok()).sum()
+    }
+
     /// The values of fields such as `db0` and `db1`.
     fn numbered(&self, prefix: &str) -> impl Iterator<Item = &'a str> {
         let matches = move |name: &str| {

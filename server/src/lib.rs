@@ -1,6 +1,7 @@
 //! Dragonfly's protocol, as spoken on the admin port: reports, commands and heartbeats.
 
 pub mod acl;
+mod backup;
 mod clients;
 mod connection;
 mod endpoint;
@@ -14,6 +15,7 @@ mod saving;
 mod session;
 pub mod tls;
 
+pub use backup::Saved;
 pub use endpoint::{Endpoint, Keyring, Protection};
 pub use error::Error;
 pub use handover::Held;

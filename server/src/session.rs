@@ -18,7 +18,7 @@ use crate::{CLIENT_NAME, Endpoint, Error, Version};
 pub const DEADLINE: Duration = Duration::from_secs(2);
 /// A `REPLICAOF` that finds no host takes 20 s to fail.
 const FOLLOW_DEADLINE: Duration = Duration::from_secs(25);
-const SAVE_DEADLINE: Duration = Duration::from_secs(3600);
+pub(crate) const SAVE_DEADLINE: Duration = Duration::from_secs(3600);
 
 /// The user's values for the settings that the operator holds back while a pod may not serve.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -97,7 +97,7 @@ impl Session {
         })
     }
 
-    async fn ask_within<T: FromRedisValue>(
+    pub(crate) async fn ask_within<T: FromRedisValue>(
         &self,
         deadline: Duration,
         words: &[&str],
@@ -241,9 +241,12 @@ impl Session {
 
     /// On a connection of its own. A process that has restarted meanwhile is held, and refuses.
     pub async fn save(&self) -> Result<(), Error> {
-        let own = Self::open(&self.endpoint).await?;
+        Self::open(&self.endpoint).await?.save_in_turn(&["SAVE"]).await
+    }
+
+    pub(crate) async fn save_in_turn(&self, words: &[&str]) -> Result<(), Error> {
         loop {
-            match own.ask_within::<Value>(SAVE_DEADLINE, &["SAVE"]).await {
+            match self.ask_within::<Value>(SAVE_DEADLINE, words).await {
                 // That one began before the request.
                 Err(error) if error.to_string().contains("SAVING") => sleep(DEADLINE).await,
                 outcome => return outcome.map(drop),

@@ -76,7 +76,7 @@ pub fn certificates(text: &str) -> Option<Vec<CertificateDer<'static>>> {
 }
 
 #[expect(deprecated, reason = "every way to choose ring is, and aws-lc needs a C build")]
-fn provider() -> CryptoProvider {
+pub fn provider() -> CryptoProvider {
     ring::default_provider()
 }
 

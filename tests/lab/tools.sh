@@ -2,11 +2,11 @@
 # Part of `lab`: checks the machine, and installs the programs.
 
 DEBS=(containerd runc containernetworking-plugins docker-registry catatonit
-  busybox-static dash procps mawk netcat-openbsd iptables ipset conntrack iproute2 util-linux openssl curl jq)
-CONDA_PACKAGES=(kubernetes-{server,node,client}"=1.34" kubernetes-helm etcd coredns valkey-server
+  busybox-static dash procps mawk netcat-openbsd iptables ipset conntrack iproute2 util-linux openssl curl jq redis-tools)
+CONDA_PACKAGES=(kubernetes-{server,node,client}"=1.34" kubernetes-helm etcd coredns valkey-server seaweedfs
   just shellcheck prometheus actionlint cargo-deny)
 PROGRAMS=(etcd etcdctl kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl
-  helm coredns valkey-server valkey-cli valkey-benchmark just shellcheck prometheus actionlint cargo-deny promtool kube-router)
+  helm coredns valkey-server valkey-cli valkey-benchmark weed just shellcheck prometheus actionlint cargo-deny promtool kube-router)
 # Nobody packages it, so it is built. It enforces NetworkPolicies, as in k3s and k0s.
 KUBE_ROUTER=github.com/cloudnativelabs/kube-router/v2/cmd/kube-router@v2.1.0
 

@@ -90,3 +90,33 @@ tests:
           - exp_labels: {namespace: a, name: bad, severity: warning}
             exp_annotations: {summary: A server of Dragonfly a/bad was killed for exceeding its memory limit.}
       - {alertname: DragonflyOOMKilled, eval_time: 31m}
+
+  - interval: 1m
+    input_series:
+      - {series: 'dragonfly_operator_instance_condition{namespace="a", name="bad", type="Backups", reason="BackupFailed"}', values: 0+0x1700}
+      - {series: 'dragonfly_operator_instance_condition{namespace="a", name="good", type="Backups", reason="BackedUp"}', values: 1+0x1700}
+      - {series: 'dragonfly_operator_instance_backup_schedule_timestamp_seconds{namespace="a", name="bad"}', values: 0+0x1700}
+      - {series: 'dragonfly_operator_instance_backup_schedule_timestamp_seconds{namespace="a", name="good"}', values: 0+0x1700}
+      - {series: 'dragonfly_operator_instance_backup_timestamp_seconds{namespace="a", name="good"}', values: 0+60x1700}
+      - {series: 'dragonfly_operator_instance_backup_timestamp_seconds{namespace="a", name="by-hand"}', values: 0+0x1700}
+      - {series: 'dragonfly_operator_instance_backup_failure_timestamp_seconds{namespace="a", name="bad", kind="test"}', values: 9+0x1700}
+      - {series: 'dragonfly_operator_instance_backup_test_timestamp_seconds{namespace="a", name="bad"}', values: 5+0x1700}
+      - {series: 'dragonfly_operator_instance_backup_failure_timestamp_seconds{namespace="a", name="good", kind="test"}', values: 5+0x1700}
+      - {series: 'dragonfly_operator_instance_backup_test_timestamp_seconds{namespace="a", name="good"}', values: 9+0x1700}
+    alert_rule_test:
+      - alertname: DragonflyBackupFailing
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {namespace: a, name: bad, reason: BackupFailed, severity: warning}
+            exp_annotations: {summary: "The backups of Dragonfly a/bad fail: BackupFailed."}
+      - {alertname: DragonflyBackupOld, eval_time: 25h11m}
+      - alertname: DragonflyBackupOld
+        eval_time: 27h11m
+        exp_alerts:
+          - exp_labels: {namespace: a, name: bad, severity: warning}
+            exp_annotations: {summary: "Dragonfly a/bad has a backup schedule, but no recent backup."}
+      - alertname: DragonflyBackupTestFailed
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {namespace: a, name: bad, severity: warning}
+            exp_annotations: {summary: The last test could not restore the backup of Dragonfly a/bad.}

@@ -5,11 +5,18 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use serde_json::json;
 
-/// The fields whose types are ours. Below any other field, the type is one of Kubernetes.
+/// The fields whose types are ours. Below any other field, the type is one of Kubernetes, or is
+/// described at another field.
 const OWN_TYPES: &[&str] = &[
     "",
     "spec",
     "spec.authentication",
+    "spec.backup",
+    "spec.backup.retention",
+    "spec.backup.storage",
+    "spec.backup.storage.job",
+    "spec.bootstrap",
+    "spec.bootstrap.backup",
     "spec.claimRetention",
     "spec.connectionSecret",
     "spec.failover",
@@ -27,6 +34,9 @@ const OWN_TYPES: &[&str] = &[
     "spec.snapshot.veleroHook",
     "spec.tiering",
     "status",
+    "status.backup",
+    "status.backups",
+    "status.backups.last",
     "status.binding",
     "status.instances",
     "status.instances.pods",
@@ -36,6 +46,7 @@ const OWN_TYPES: &[&str] = &[
     "status.record",
     "status.record.coldStart",
     "status.record.master",
+    "status.record.restore",
     "status.record.successor",
     "status.record.switchover",
     "status.snapshotRequest",

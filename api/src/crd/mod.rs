@@ -1,5 +1,6 @@
 //! The CustomResourceDefinitions and the field reference, all made from the types.
 
+mod backup_rules;
 mod embedded;
 mod reference;
 mod rules;
@@ -11,7 +12,7 @@ use kube::CustomResourceExt;
 
 pub use reference::field_reference;
 
-use crate::{Dragonfly, DragonflyUser};
+use crate::{Dragonfly, DragonflyBackup, DragonflyRestore, DragonflyUser};
 
 /// The CRD to install. `Dragonfly::crd()` alone lacks the rules, and is too large for
 /// `kubectl apply`.
@@ -24,6 +25,7 @@ pub fn definition() -> CustomResourceDefinition {
         };
         embedded::tidy(root);
         rules::add(root);
+        backup_rules::add_for_instance(root);
         // A resource with no spec is valid, and gets the defaults.
         root.required = None;
         if let Some(spec) = field(root, "spec") {
@@ -35,7 +37,23 @@ pub fn definition() -> CustomResourceDefinition {
 
 /// The CRD of `DragonflyUser`.
 pub fn user_definition() -> CustomResourceDefinition {
-    let mut crd = DragonflyUser::crd();
+    with_rules(DragonflyUser::crd(), rules::add_for_user)
+}
+
+/// Every CRD, the instance's first.
+pub fn all() -> [CustomResourceDefinition; 4] {
+    [
+        definition(),
+        user_definition(),
+        with_rules(DragonflyBackup::crd(), backup_rules::add_for_run),
+        with_rules(DragonflyRestore::crd(), backup_rules::add_for_restore),
+    ]
+}
+
+fn with_rules(
+    mut crd: CustomResourceDefinition,
+    add: fn(&mut JSONSchemaProps),
+) -> CustomResourceDefinition {
     let roots = crd
         .spec
         .versions
@@ -43,7 +61,7 @@ pub fn user_definition() -> CustomResourceDefinition {
         .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut());
     for root in roots {
         embedded::tidy(root);
-        rules::add_for_user(root);
+        add(root);
     }
     crd
 }

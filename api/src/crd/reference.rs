@@ -6,15 +6,16 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 
 use super::embedded::is_own_type;
 
-/// A page that lists every field of both resources.
+/// A page that lists every field of every resource.
 pub fn field_reference() -> String {
     let mut page = String::from(
         "# Field reference\n\n\
-         `Dragonfly` (short name `df`) and `DragonflyUser` (`dfuser`), in `dragonflydb.io/v1alpha1`. Objects\n\
+         `Dragonfly` (short name `df`), `DragonflyUser` (`dfuser`), `DragonflyBackup` (`dfbackup`) and `DragonflyRestore`\n\
+         (`dfrestore`), in `dragonflydb.io/v1alpha1`. Each `storage` and `rdb` is as `spec.backup.storage`. Other objects\n\
          whose fields are not listed have the Kubernetes type of the same name.\n\n\
          `./dev generate` makes this page from the types in `api/`.\n",
     );
-    for crd in [super::definition(), super::user_definition()] {
+    for crd in super::all() {
         let roots =
             crd.spec.versions.iter().filter_map(|v| v.schema.as_ref()?.open_api_v3_schema.as_ref());
         for (name, section) in roots.flat_map(|root| root.properties.iter().flatten()) {

@@ -115,7 +115,7 @@ pub(super) fn add(root: &mut JSONSchemaProps) {
     );
 }
 
-fn push(root: &mut JSONSchemaProps, path: &str, rule: String, cure: &str) {
+pub(super) fn push(root: &mut JSONSchemaProps, path: &str, rule: String, cure: &str) {
     if let Some(schema) = super::field(root, path) {
         attach(schema, rule, cure);
     }

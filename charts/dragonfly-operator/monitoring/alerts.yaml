@@ -60,6 +60,32 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Dragonfly {{ $labels.namespace }}/{{ $labels.name }} has a snapshot schedule, but no recent snapshot.
+      - alert: DragonflyBackupFailing
+        expr: max by (namespace, name, reason) (dragonfly_operator_instance_condition{type="Backups", reason!="TestFailed"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The backups of Dragonfly {{ $labels.namespace }}/{{ $labels.name }} fail: {{ $labels.reason }}."
+      - alert: DragonflyBackupOld
+        # The chart puts prometheusRule.backupMaxAgeSeconds in place of the product.
+        expr: |
+          time() - max by (namespace, name) (
+            dragonfly_operator_instance_backup_timestamp_seconds
+            or dragonfly_operator_instance_backup_schedule_timestamp_seconds
+          ) > 26 * 3600
+          and on (namespace, name) dragonfly_operator_instance_backup_schedule_timestamp_seconds
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Dragonfly {{ $labels.namespace }}/{{ $labels.name }} has a backup schedule, but no recent backup.
+      - alert: DragonflyBackupTestFailed
+        expr: |
+          max by (namespace, name) (dragonfly_operator_instance_backup_failure_timestamp_seconds{kind="test"})
+          unless max by (namespace, name) (dragonfly_operator_instance_backup_test_timestamp_seconds)
+            >= max by (namespace, name) (dragonfly_operator_instance_backup_failure_timestamp_seconds{kind="test"})
+        labels: {severity: warning}
+        annotations:
+          summary: The last test could not restore the backup of Dragonfly {{ $labels.namespace }}/{{ $labels.name }}.
       - alert: DragonflyUserNotReady
         expr: max by (namespace, name) (dragonfly_operator_user_ready) == 0
         for: 10m

@@ -10,6 +10,16 @@
 - apiGroups: [dragonflydb.io]
   resources: [dragonflies/status, dragonflies/finalizers, dragonflyusers/status, dragonflyusers/finalizers]
   verbs: [update]
+# It creates and deletes those of schedules and bootstraps, and notes each outcome in an annotation.
+- apiGroups: [dragonflydb.io]
+  resources: [dragonflybackups, dragonflyrestores]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [dragonflydb.io]
+  resources: [dragonflybackups/status, dragonflyrestores/status]
+  verbs: [update]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get, create, delete]
 # Role labels and rollouts. Pods and claims are created only in a dry run, or while a claim is being
 # added. Claims are deleted only for spec.failover.lostVolumeTimeout.
 - apiGroups: [""]

@@ -2,6 +2,7 @@
 {{- if .enabled }}
 {{- $values := . }}
 {{- $text := $.Files.Get "monitoring/alerts.yaml" | replace "93600" (toString (int64 .snapshotMaxAgeSeconds)) }}
+{{- $text = $text | replace "26 * 3600" (toString (int64 (.backupMaxAgeSeconds | default 93600))) }}
 {{- $rules := list }}
 {{- $names := list }}
 {{- range (first (fromYaml $text).groups).rules }}

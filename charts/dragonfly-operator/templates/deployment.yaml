@@ -47,7 +47,8 @@ spec:
       {{- end }}
       containers:
         - name: manager
-          image: {{ printf "%s:%s" $manager.image.repository ($manager.image.tag | default .Chart.AppVersion) | quote }}
+          {{- $image := printf "%s:%s" $manager.image.repository ($manager.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ $image }}
           imagePullPolicy: {{ $manager.image.pullPolicy }}
           args:
             - --leader-elect
@@ -71,6 +72,8 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: status.podIPs
+            - name: JOB_IMAGE
+              value: {{ $image }}
             - name: WATCH_NAMESPACE
               value: {{ join "," .Values.watchNamespaces | quote }}
           ports:

@@ -7,6 +7,7 @@ mod container;
 pub mod hooks;
 pub mod image;
 pub mod immutable;
+pub mod job;
 pub mod merge;
 mod mesh;
 mod metadata;

@@ -10,7 +10,7 @@ use kube::api::ObjectMeta;
 use super::image;
 
 /// The `dfly` user and group of the stock image.
-const IMAGE_USER: i64 = 999;
+pub(super) const IMAGE_USER: i64 = 999;
 
 /// The same for every instance.
 #[derive(Clone, Debug, Default)]

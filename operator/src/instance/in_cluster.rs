@@ -16,6 +16,7 @@ use tokio::sync::{Semaphore, watch};
 use super::reconcile::environment::{Clock, Kubernetes, Reporter, Servers, Write};
 use super::server_config::ServerConfig;
 use super::state::reports::{Applied, Configured};
+use super::state::runs::Runs;
 use super::state::{Context, KubeState, Stored, live_read, references};
 use super::status::permissions;
 use crate::build::{Kind, merge};
@@ -59,6 +60,10 @@ impl Kubernetes for InCluster {
 
     fn cached(&self) -> Option<KubeState> {
         self.context.cached(&self.key)
+    }
+
+    fn runs(&self) -> Runs {
+        self.context.runs(&self.key)
     }
 
     fn applied(&self) -> Option<Applied> {

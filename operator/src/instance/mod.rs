@@ -1,7 +1,9 @@
-//! One `Dragonfly`. Three loops serve it, and none imports another: [`reconcile`] fails over, rolls
-//! out and scales, `resources` keeps the owned objects, and `server_config` puts users and
-//! settings on the pods. They read [`state`], and take their words from [`status`].
+//! One `Dragonfly`. Four loops serve it, and none imports another: [`reconcile`] fails over, rolls
+//! out and scales, `resources` keeps the owned objects, `server_config` puts users and settings on
+//! the pods, and `backups` runs its backups and restores. They read [`state`], and take their words
+//! from [`status`].
 
+pub(crate) mod backups;
 mod error;
 mod in_cluster;
 pub mod reconcile;

@@ -10,6 +10,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use tracing::{Instrument, error, info_span};
 
+use super::backups::Backups;
 use super::in_cluster::InCluster;
 use super::reconcile::Reconciler;
 use super::resources::{Resources, endpoint_slices};
@@ -26,6 +27,7 @@ struct Wakes {
     resources: Notify,
     server_config: Notify,
     endpoint_slices: Notify,
+    backups: watch::Sender<()>,
 }
 
 pub struct Task {
@@ -47,6 +49,7 @@ impl Task {
     pub fn wake(&self) {
         self.wakes.reconcile.notify_one();
         self.wakes.endpoint_slices.notify_one();
+        self.wakes.backups.send_replace(());
         self.wake_for_namespace();
     }
 
@@ -89,7 +92,16 @@ async fn run(
         let while_leading = async {
             context.leadership.clone().gained().await;
             wakes.reconcile.notify_one();
+            let keyring = environment.server_config.keyring();
+            let backups = Backups {
+                context: &context,
+                key: &key,
+                uid: &uid,
+                keyring,
+                changes: &wakes.backups,
+            };
             tokio::join!(
+                backups.run(),
                 endpoint_slices::remove_restored(&context, &key, &uid, &wakes.endpoint_slices),
                 Resources::new(&context, &key, &uid).run(&wakes.resources, report),
             )

@@ -12,8 +12,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, watch};
 
 use super::Key;
-pub use super::watch::Lack;
-use super::watch::{Watched, run};
+use super::watch::run;
+pub use super::watch::{Lack, Watched};
 
 /// A thousand instances' objects, all decoded, would take several times the memory of the rest.
 #[derive(Clone)]

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use dragonfly_api::{DragonflyUser, condition};
+use dragonfly_api::{DragonflyUser, condition, given};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use prometheus_client::collector::Collector;
@@ -17,7 +17,7 @@ type Samples = Vec<(Vec<(&'static str, String)>, i64)>;
 /// A name, what it means, and how it is read.
 type Gauge<K> = (&'static str, &'static str, fn(&K) -> Samples);
 
-const OF_INSTANCES: [Gauge<Stored>; 10] = [
+const OF_INSTANCES: [Gauge<Stored>; 14] = [
     ("instance_available", "Whether the instance serves writes", |it| {
         one(Some(holds(it.status.condition(condition::AVAILABLE))))
     }),
@@ -59,6 +59,32 @@ const OF_INSTANCES: [Gauge<Stored>; 10] = [
         let is_due = cron.is_some_and(|cron| !cron.is_empty());
         let kept = it.status.condition(condition::SNAPSHOTS).filter(|_| is_due);
         one(kept.map(|kept| kept.last_transition_time.0.as_second()))
+    }),
+    ("instance_backup_timestamp_seconds", "When the last backup became complete", |it| {
+        one(it.status.backups.as_ref().and_then(|all| Some(all.last.as_ref()?.time.0.as_second())))
+    }),
+    ("instance_backup_test_timestamp_seconds", "When a test last loaded a backup", |it| {
+        one(it
+            .status
+            .backups
+            .as_ref()
+            .and_then(|all| Some(all.last_test.as_ref()?.time.0.as_second())))
+    }),
+    ("instance_backup_failure_timestamp_seconds", "When a backup or a test last failed", |it| {
+        let all = it.status.backups.iter();
+        let failures =
+            all.flat_map(|all| [("backup", &all.last_failure), ("test", &all.last_test_failure)]);
+        failures
+            .filter_map(|(kind, run)| {
+                Some((vec![("kind", kind.into())], run.as_ref()?.time.0.as_second()))
+            })
+            .collect()
+    }),
+    ("instance_backup_schedule_timestamp_seconds", "Since when backups are due", |it| {
+        let cron = it.spec.as_ref().ok().and_then(|spec| given(&spec.backup.as_ref()?.schedule));
+        one(cron
+            .and(it.status.condition(condition::BACKUPS))
+            .map(|kept| kept.last_transition_time.0.as_second()))
     }),
 ];
 

@@ -66,6 +66,7 @@ pub(crate) fn plan_for_winner(
             }
             _ => view.record.cold_start.clone(),
         },
+        restore: view.record.restore.clone(),
         ..Record::default()
     };
     serve(view, winner, record, Some(cause))
@@ -133,7 +134,7 @@ fn plan_promotion(
 }
 
 /// Makes `master` the one pod that is recorded, open and routed, and then sees to the others.
-fn serve(view: &View, master: Answering, record: Record, cause: Option<Cause>) -> Plan {
+pub(crate) fn serve(view: &View, master: Answering, record: Record, cause: Option<Cause>) -> Plan {
     let seen = view.seen;
     let mut steps = Vec::new();
     // The record is about to forget the old master, so this is the last chance to end it.

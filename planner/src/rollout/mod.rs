@@ -46,14 +46,18 @@ pub(crate) fn due<'a>(
     replicas().filter(|pod| is_broken(view, pod) || is_flushed(pod)).collect()
 }
 
-/// With no master, any process may have the only copy, unless it was never given a role.
-pub(crate) fn without_master(view: &View) -> Vec<Step> {
+/// With no master, any process may have the only copy, unless it was never given a role. Before a
+/// bootstrap none has, and the change may be the memory that the backup needs.
+pub(crate) fn without_master(view: &View, awaits_bootstrap: bool) -> Vec<Step> {
     let is_empty = |pod: &&Member| {
         pod.report == Report::Down
             || (pod.is_unreachable() && pod.marks.role.is_none() && !pod.is(&view.record.master))
     };
-    let broken = candidates(view.seen).filter(is_empty).filter(|pod| is_broken(view, pod));
-    broken.map(|pod| Step::Replace(pod.id.clone())).collect()
+    let may_go = |pod: &&Member| {
+        let has_no_keys = pod.server().is_some_and(|server| server.keys == 0 && !server.loading);
+        (is_empty(pod) && is_broken(view, pod)) || (awaits_bootstrap && has_no_keys)
+    };
+    candidates(view.seen).filter(may_go).map(|pod| Step::Replace(pod.id.clone())).collect()
 }
 
 /// One at a time, for as long as the new pods get their copy, and never the last that is left.

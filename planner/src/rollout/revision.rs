@@ -45,6 +45,7 @@ impl Revision {
     /// Whether even a single pod needs a replica to carry its data to `next`.
     pub fn needs_partner(&self, next: &Self) -> bool {
         (&next.admin_key, next.admin_tls) != (&self.admin_key, self.admin_tls)
+            || next.tls_replication != self.tls_replication
             || (next.snapshots.is_some() && !self.leaves_snapshots_to(next))
     }
 

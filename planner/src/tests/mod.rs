@@ -3,6 +3,7 @@
 mod copies;
 mod harm;
 mod planned;
+mod restores;
 mod snapshots;
 
 use std::net::{IpAddr, Ipv4Addr};

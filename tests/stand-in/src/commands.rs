@@ -17,7 +17,9 @@ pub async fn answer(server: &Arc<Server>, id: u64, words: &[String]) -> Result<O
     let last = words.last().cloned().unwrap_or_default();
     Ok(Some(match lower[..] {
         ["info", ref sections @ ..] => bulk(info(server, sections).await?),
-        ["save"] => snapshots::save(server).await?,
+        ["save"] => snapshots::save(server, None).await?,
+        ["save", "df", _] => snapshots::save(server, Some(last)).await?,
+        ["dfly", "load", _] => snapshots::load(server, &last).await?,
         ["role"] => replication::role(server).await?,
         ["replicaof" | "slaveof", "no", "one"] => replication::promote(server).await?,
         ["replicaof" | "slaveof", host, port] => replication::follow(server, host, port).await?,

@@ -108,7 +108,7 @@ async fn main() -> Result<()> {
     }
     ports.shutdown().await;
     server.state().clients.values().for_each(|client| client.task.abort());
-    snapshots::save(&server).await?;
+    snapshots::save(&server, None).await?;
     // It ends without a reply.
     server.valkey.ask(&["SHUTDOWN", "NOSAVE", "NOW"]).await.ok();
     process.wait().await?;

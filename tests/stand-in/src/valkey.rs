@@ -15,7 +15,8 @@ use crate::{resp, snapshots};
 
 pub type Fields = BTreeMap<String, String>;
 
-const SETTINGS: [(&str, &str); 8] = [
+const SETTINGS: [(&str, &str); 9] = [
+    ("enable-debug-command", "local"),
     ("port", "0"),
     ("save", ""),
     ("loglevel", "warning"),

@@ -1,5 +1,7 @@
 //! What the tests, the demo and the benchmark share: the lab's cluster, used as a person would use it.
 
+pub mod backups;
+pub mod bucket_proxy;
 pub mod cluster;
 pub mod faults;
 pub mod instance;

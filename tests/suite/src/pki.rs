@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::cluster::{lab_state, run};
+use crate::cluster::{OWN_ADDRESS, lab_state, run};
 
 /// The paths of a certificate and its key.
 pub struct Certificate {
@@ -20,7 +20,7 @@ impl Certificate {
         };
         let made = Self { crt: path("crt")?, key: path("key")? };
         let signed = issuer.map(|ca| {
-            format!("-CA {} -CAkey {} -addext basicConstraints=CA:FALSE", ca.crt, ca.key)
+            format!("-CA {} -CAkey {} -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:{OWN_ADDRESS}", ca.crt, ca.key)
         });
         let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc";
         let line = format!(

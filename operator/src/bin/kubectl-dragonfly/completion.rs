@@ -45,6 +45,7 @@ async fn candidates(before: &[String], begun: &str) -> Option<Vec<String>> {
     );
     match (before.last().map_or("", String::as_str), command.get_name()) {
         ("-n" | "--namespace", _) => names(&["get", "namespaces"]).await,
+        ("--backup", _) => names(&["get", "dragonflybackups.dragonflydb.io"]).await,
         ("--context", _) => names(&["config", "get-contexts"]).await,
         ("-o" | "--output", _) => Some(vec!["json".into(), "yaml".into()]),
         _ if begun.starts_with('-') => {

@@ -1,6 +1,7 @@
 //! `kubectl dragonfly`. It reaches the cluster only through kubectl, so contexts, credentials and
 //! proxies work as they do there.
 
+mod backups;
 mod completion;
 mod doctor;
 mod instance;
@@ -10,6 +11,7 @@ mod report;
 mod requests;
 mod shell;
 mod status;
+mod table;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -56,6 +58,19 @@ enum Command {
         #[command(flatten)]
         waiting: Waiting,
     },
+    /// Back an instance up to its bucket.
+    Backup {
+        name: String,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+    /// List backups.
+    Backups {
+        /// Unset: those of every instance in the namespace.
+        name: Option<String>,
+    },
+    /// Replace an instance's data with a backup's, after a safety backup.
+    Restore(backups::RestoreOptions),
     /// Run redis-cli on the master, logged in.
     Cli(shell::Options),
     /// Print the script that lets kubectl complete this plugin's commands.
@@ -98,6 +113,9 @@ async fn run() -> Result<ExitCode> {
             requests::restart(kubectl, &name, force, waiting).await?
         }
         Command::Snapshot { name, waiting } => requests::snapshot(kubectl, &name, waiting).await?,
+        Command::Backup { name, waiting } => backups::back_up(kubectl, &name, waiting).await?,
+        Command::Backups { name } => backups::list(kubectl, name.as_deref()).await?,
+        Command::Restore(options) => backups::restore(kubectl, options).await?,
         Command::Cli(options) => return shell::open(kubectl, options).await,
         Command::Completion => say(completion::SCRIPT)?,
     }

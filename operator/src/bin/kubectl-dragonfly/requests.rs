@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::ArgAction;
 use dragonfly_api::{Request, condition, keys};
 use dragonfly_operator::instance::state::{pods, snapshot_location};
@@ -28,6 +28,40 @@ pub struct Waiting {
     timeout: Duration,
 }
 
+impl Waiting {
+    /// None with `--wait=false`.
+    pub fn begin(&self) -> Option<Watch> {
+        self.wait.then(|| Watch {
+            began: Instant::now(),
+            timeout: self.timeout,
+            told: String::new(),
+        })
+    }
+}
+
+/// Progress goes to the error stream, and the result alone to the output.
+pub struct Watch {
+    began: Instant,
+    timeout: Duration,
+    told: String,
+}
+
+impl Watch {
+    /// Tells what is new, and pauses. False once the time is up.
+    pub async fn go_on(&mut self, news: &str) -> bool {
+        if news != self.told {
+            eprintln!(
+                "[{:>3}s] {}",
+                self.began.elapsed().as_secs(),
+                news.trim_end().replace(char::is_control, " ")
+            );
+            self.told = news.into();
+        }
+        sleep(POLL).await;
+        self.timeout.is_zero() || self.began.elapsed() < self.timeout
+    }
+}
+
 fn length(text: &str) -> Result<Duration, &'static str> {
     let length = text.parse::<SignedDuration>().ok().and_then(|length| length.try_into().ok());
     length
@@ -49,7 +83,7 @@ impl Progress {
 }
 
 /// A request that cannot run now would run at some later time, when nobody expects it.
-async fn able(kubectl: &Kubectl, name: &str) -> Result<Instance> {
+pub async fn able(kubectl: &Kubectl, name: &str) -> Result<Instance> {
     let instance = Instance::named(kubectl, name).await?;
     ensure!(
         instance.is_managed(),
@@ -148,7 +182,6 @@ pub async fn snapshot(kubectl: &Kubectl, name: &str, waiting: Waiting) -> Result
     .await
 }
 
-/// Progress goes to the error stream, and the result alone to the output.
 async fn follow(
     kubectl: &Kubectl,
     name: &str,
@@ -164,28 +197,23 @@ async fn follow(
             b"",
         )
         .await?;
-    if !waiting.wait {
+    let Some(mut watch) = waiting.begin() else {
         return say(format!("dragonfly/{name}: requested"));
-    }
-    let (began, mut told) = (Instant::now(), String::new());
-    while waiting.timeout.is_zero() || began.elapsed() < waiting.timeout {
+    };
+    loop {
         let instance = Instance::named(kubectl, name).await?;
-        match look(&instance) {
+        let news = match look(&instance) {
             Progress::Done(result) => return say(format!("dragonfly/{name}: {result}")),
             Progress::Refused(reason) => bail!(why(kubectl, name, reason, &earlier).await),
-            Progress::Waiting(news) if news != told => {
-                eprintln!("[{:>3}s] {}", began.elapsed().as_secs(), news.trim_end());
-                told = news;
-            }
-            Progress::Waiting(_) => {}
-        }
+            Progress::Waiting(news) => news,
+        };
         let stands = instance.resource.annotations().get(key).is_some_and(|now| now == value);
         ensure!(stands, "something else has changed the annotation {key}; ask again");
-        sleep(POLL).await;
+        ensure!(
+            watch.go_on(&news).await,
+            "timed out; the request stands until you remove the annotation {key}, and kubectl dragonfly doctor {name} says what it waits for"
+        );
     }
-    Err(anyhow!(
-        "timed out; the request stands until you remove the annotation {key}, and kubectl dragonfly doctor {name} says what it waits for"
-    ))
 }
 
 /// The message of the new event with this reason, which may come a little after the status.

@@ -5,10 +5,9 @@ use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::Result;
-use dragonfly_api::{LastSnapshot, MasterChange, condition};
+use dragonfly_api::{BackupsStatus, LastSnapshot, MasterChange, condition};
 use dragonfly_operator::instance::state::pods;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::json;
@@ -17,6 +16,7 @@ use crate::instance::Instance;
 use crate::kubectl::Kubectl;
 use crate::reading::Reading;
 use crate::say;
+use crate::table::{age, or_dash, size, table, titled};
 
 const REFRESH: Duration = Duration::from_secs(2);
 const ZONES: &str = r#"--output=jsonpath={range .items[*]}{.metadata.name} {.metadata.labels.topology\.kubernetes\.io/zone}{"\n"}{end}"#;
@@ -49,6 +49,7 @@ struct Summary {
     master: Option<String>,
     pods: Vec<PodSummary>,
     last_snapshot: Option<LastSnapshot>,
+    backups: Option<BackupsStatus>,
     master_changes: Vec<MasterChange>,
     conditions: Vec<Condition>,
 }
@@ -137,6 +138,7 @@ fn summarize(
         phase: status.phase,
         master: status.master,
         last_snapshot: status.last_snapshot,
+        backups: status.backups,
         master_changes: status.master_changes,
         conditions: status.conditions,
     }
@@ -154,6 +156,14 @@ fn describe(summary: &Summary) -> String {
         ["Service:".into(), format!("{service} -> {}", or_dash(&summary.master))],
         ["Last snapshot:".into(), or_dash(&snapshot)],
     ];
+    let runs = summary
+        .backups
+        .iter()
+        .flat_map(|all| [("Last backup:", &all.last), ("Last test:", &all.last_test)]);
+    head.extend(runs.map(|(title, run)| {
+        let told = run.as_ref().map(|run| format!("{} ago: {}", age(&run.time), or_dash(&run.id)));
+        [title.into(), or_dash(&told)]
+    }));
     let wrong = summary
         .conditions
         .iter()
@@ -185,44 +195,4 @@ fn describe(summary: &Summary) -> String {
         titled(["MASTER CHANGED", "FROM", "TO", "CAUSE"], changes),
     ];
     tables.into_iter().filter(|table| !table.is_empty()).collect::<Vec<_>>().join("\n")
-}
-
-fn titled<const N: usize>(
-    titles: [&str; N],
-    rows: impl ExactSizeIterator<Item = [String; N]>,
-) -> String {
-    let titles = (rows.len() > 0).then(|| titles.map(String::from));
-    table(titles.into_iter().chain(rows).collect())
-}
-
-fn table<const N: usize>(rows: Vec<[String; N]>) -> String {
-    let widths: [_; N] = std::array::from_fn(|at| {
-        rows.iter().filter_map(|row| Some(row.get(at)?.len())).max().unwrap_or(0)
-    });
-    let line = |row: &[String; N]| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}   "));
-        cells.collect::<String>().trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
-}
-
-fn or_dash(value: &Option<impl ToString>) -> String {
-    value.as_ref().map_or("-".into(), ToString::to_string)
-}
-
-fn size(bytes: u64) -> String {
-    match bytes as f64 / f64::from(1 << 20) {
-        mebibytes if mebibytes < 10.0 => format!("{mebibytes:.1}Mi"),
-        mebibytes if mebibytes < 1024.0 => format!("{mebibytes:.0}Mi"),
-        mebibytes => format!("{:.1}Gi", mebibytes / 1024.0),
-    }
-}
-
-fn age(time: &Time) -> String {
-    match Timestamp::now().duration_since(time.0).as_secs().max(0) {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..7200 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
-    }
 }

@@ -89,6 +89,10 @@ impl<E: Environment> Reconciler<E> {
         let members = self.connections.members(&state, self.environment.now());
         let mut seen = state.observed(members, current);
         seen.save_before_stop = self.last_save.progress();
+        let runs = self.environment.runs();
+        seen.restore.order = runs.order(&state.resource);
+        seen.restore.load = self.load.progress(seen.latest_record());
+        seen.wanted += u32::from(seen.wanted == 1 && runs.need_replica(&state.resource));
         let too_small = seen.latest_record().master.as_ref().and_then(|master| {
             let memory = self.connections.get(&master.uid)?.details.memory?;
             state.too_small_for(state.pod(&master.uid)?, memory.used)

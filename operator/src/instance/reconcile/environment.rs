@@ -12,6 +12,7 @@ use kube::runtime::events::Event;
 use tokio::sync::Semaphore;
 
 use crate::instance::state::reports::{Applied, Configured};
+use crate::instance::state::runs::Runs;
 use crate::instance::state::{KubeState, Stored};
 use crate::k8s::condition::Finding;
 use crate::k8s::lease::Term;
@@ -35,6 +36,8 @@ pub trait Kubernetes {
     fn term(&self) -> Term;
     /// As the watches have it, which may be late.
     fn cached(&self) -> Option<KubeState>;
+    /// Likewise.
+    fn runs(&self) -> Runs;
     /// None until the owned objects have been looked at once.
     fn applied(&self) -> Option<Applied>;
     fn read(&self, cached: &KubeState, lane: &Lane) -> impl Call<KubeState>;

@@ -1,5 +1,5 @@
-//! The loop for all that depends on who has the data: failovers, resyncs, rollouts, scaling and
-//! saves. Each pass observes, has the planner decide, acts on the plan, and reports in the status.
+//! The loop for all that depends on who has the data: failovers, resyncs, rollouts, scaling, saves
+//! and loads. Each pass observes, has the planner decide, acts on the plan, and reports in the status.
 
 mod act;
 mod background;
@@ -22,6 +22,7 @@ use tracing::{debug, warn};
 use super::error::Error;
 use crate::k8s::retry::Retry;
 use act::Actor;
+use act::load::RestoreLoad;
 use act::saves::{LastSave, RequestedSave};
 use decide::Decision;
 use environment::Environment;
@@ -45,6 +46,7 @@ pub struct Reconciler<E> {
     warned: Option<String>,
     requested_save: RequestedSave,
     last_save: LastSave,
+    load: RestoreLoad,
     is_promoting: bool,
     terms: Terms,
 }
@@ -63,6 +65,7 @@ impl<E: Environment> Reconciler<E> {
             warned: None,
             requested_save: RequestedSave::default(),
             last_save: LastSave::default(),
+            load: RestoreLoad::default(),
             is_promoting: false,
             terms: Terms::default(),
         }
@@ -74,6 +77,7 @@ impl<E: Environment> Reconciler<E> {
         let Some(cached) = environment.cached() else { return Ok(Some(pace::SETTLED)) };
 
         self.requested_save.collect();
+        self.load.collect();
         self.update_standing();
         let live = Box::pin(self.observe(&cached)).await;
         if self.terms.standing == Standing::Follower {

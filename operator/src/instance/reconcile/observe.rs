@@ -241,6 +241,11 @@ impl Connections {
         self.get(uid)?.session.clone()
     }
 
+    /// For a command that would hold up the reports. The next is read on a new connection.
+    pub fn take_session(&mut self, uid: &str) -> Option<Session> {
+        self.all.get_mut(uid)?.session.take()
+    }
+
     /// Hands the pod's connection to a `REPLICAOF`, which may outlast many passes, and says whether
     /// it worked.
     pub fn start_following<F>(&mut self, uid: &str, follow: impl FnOnce(Session) -> F)

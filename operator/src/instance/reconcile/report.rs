@@ -25,6 +25,7 @@ impl<E: Environment> Reconciler<E> {
             plan,
             applied: applied.as_ref(),
             configured,
+            runs: self.environment.runs(),
             too_small: *too_small,
             servers: self.connections.details(),
             failed_save: self.last_save.failure(seen),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dragonfly_api::{DragonflyUser, keys};
+use dragonfly_api::{DragonflyBackup, DragonflyRestore, DragonflyUser, keys};
 use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolumeClaim, Pod};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 
 use super::reachability::Reached;
 use super::reports::UserReports;
+use super::runs::Runs;
 use super::{KubeState, Labelled, Stored, pods};
 use crate::build::{Kind, platform};
 use crate::k8s::Key;
@@ -38,6 +39,8 @@ pub struct Settings {
     pub namespaces: Vec<String>,
     pub operator_namespace: String,
     pub default_image: String,
+    /// The operator's own, which has the program for backups.
+    pub job_image: Option<String>,
     pub cluster: platform::Cluster,
     pub max_instances: usize,
 }
@@ -51,6 +54,9 @@ pub struct Context {
     pub pods: Cache<Pod>,
     pub pvcs: Cache<PersistentVolumeClaim>,
     pub users: Cache<DragonflyUser>,
+    pub backups: Cache<DragonflyBackup>,
+    pub restores: Cache<DragonflyRestore>,
+    pub job_pods: Cache<Pod>,
     /// Other people's NetworkPolicies that limit egress, by namespace.
     pub egress_policies: Cache<NetworkPolicy>,
     pub restored_slices: [Cache<EndpointSlice>; 2],
@@ -87,6 +93,21 @@ impl Context {
             }),
             pvcs: watches.add(&labelled, app, Kept::json),
             users: watches.add("", |_| Some(String::new()), Kept::decoded),
+            backups: watches.add(
+                "",
+                |it: &DragonflyBackup| Some(it.spec.instance.clone()),
+                Kept::decoded,
+            ),
+            restores: watches.add(
+                "",
+                |it: &DragonflyRestore| Some(it.spec.instance.clone()),
+                Kept::decoded,
+            ),
+            job_pods: watches.add(
+                keys::JOB_OF,
+                |it: &Pod| it.labels().get(keys::JOB_OF).cloned(),
+                Kept::json,
+            ),
             egress_policies: watch_egress_policies(watches),
             restored_slices: watch_restored_slices(watches),
             owned: Kind::ALL.map(owned).into(),
@@ -104,6 +125,10 @@ impl Context {
     pub fn cached(&self, key: &Key) -> Option<KubeState> {
         let resource = self.instances.get(key, &key.name)?;
         Some(KubeState::new(resource, self.labelled(key)))
+    }
+
+    pub fn runs(&self, key: &Key) -> Runs {
+        Runs { backups: self.backups.of(key), restores: self.restores.of(key) }
     }
 
     pub fn labelled(&self, key: &Key) -> Labelled {

@@ -8,6 +8,7 @@ pub mod reachability;
 pub mod references;
 pub mod reports;
 pub mod revision;
+pub mod runs;
 pub mod sizing;
 pub mod snapshot_location;
 mod stored;
@@ -103,13 +104,14 @@ impl KubeState {
         self.pod(&self.resource.status.record.as_ref()?.master.as_ref()?.uid)
     }
 
-    /// Whether the admin port that new pods will follow needs TLS.
+    /// Whether the port that new pods will follow needs TLS.
     pub fn master_has_tls(&self) -> bool {
         let Ok(spec) = &self.resource.spec else { return false };
         let master = self.recorded_master();
-        // A standby's pods follow a master without TLS.
-        spec.replica_of.is_none()
-            && master.map_or(admin_port::has_tls(spec), |master| pods::protection(master).tls)
+        match &spec.replica_of {
+            Some(source) => source.tls,
+            None => master.map_or(admin_port::has_tls(spec), |master| pods::protection(master).tls),
+        }
     }
 
     /// Whether the same servers would be asked.

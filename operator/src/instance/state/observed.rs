@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dragonfly_api::{Record, keys};
 use dragonfly_planner::{
-    Label, Marks, Member, Observed, Report, Route, SaveBeforeStop, Schedule, Timeouts,
+    Label, Marks, Member, Observed, Report, Restoring, Route, SaveBeforeStop, Schedule, Timeouts,
 };
 use k8s_openapi::api::core::v1::{Pod, Service};
 use k8s_openapi::jiff::Timestamp;
@@ -112,6 +112,10 @@ impl KubeState {
             timeouts: Timeouts::new(&failover),
             self_fence: failover.self_fence,
             save_before_stop: SaveBeforeStop::Due,
+            restore: Restoring {
+                has_bootstrap: spec.is_some_and(|spec| spec.bootstrap.is_some()),
+                ..Restoring::default()
+            },
         }
     }
 }

@@ -47,6 +47,11 @@ pub fn derived_from(spec: &DragonflySpec, pod: &Pod) -> Option<u64> {
     limit(pod).filter(|_| is_derived && !spec.config.contains_key("maxmemory"))
 }
 
+/// For while it takes in a whole copy, which fails if that is more. None leaves the server as it is.
+pub fn loading_maxmemory(spec: &DragonflySpec, pod: &Pod, now: u64) -> Option<u64> {
+    derived_from(spec, pod).map(default_maxmemory).filter(|most| now < *most)
+}
+
 /// For while it takes clients. None leaves the server as it is.
 pub fn serving_maxmemory(spec: &DragonflySpec, pod: &Pod, now: Memory) -> Option<u64> {
     let own = || pod.annotations().get(keys::MAXMEMORY)?.parse().ok();

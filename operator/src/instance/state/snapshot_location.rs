@@ -5,7 +5,7 @@ use std::path::Path;
 
 use dragonfly_api::keys;
 use dragonfly_planner::{Place, Storage};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, VolumeMount};
 use kube::ResourceExt;
 
 use super::{Stored, pods};
@@ -18,17 +18,23 @@ pub fn place(pod: &Pod) -> Option<Place> {
     if let Some(url) = flags.value("dir").filter(|dir| dir.contains("://")) {
         return Some(Place::Bucket(url.trim_end_matches('/').into()));
     }
-    let dir = Path::new(WORKING_DIR).join(flags.value("dir").unwrap_or_default());
-    let mounts = pods::container(pod)?.volume_mounts.iter().flatten();
-    let mount = mounts
-        .filter(|mount| dir.starts_with(&mount.mount_path))
-        .max_by_key(|mount| mount.mount_path.len())?;
+    let (_, mount) = folder(pod)?;
     let (_, claim) = pods::pvcs(pod).find(|(volume, _)| *volume == mount.name)?;
     Some(if claim.ends_with(&format!("-{}", pod.name_any())) {
         Place::OwnClaim
     } else {
         Place::SharedClaim(claim.into())
     })
+}
+
+/// The server's folder, and the mount that it is on.
+pub fn folder(pod: &Pod) -> Option<(String, &VolumeMount)> {
+    let dir = Path::new(WORKING_DIR).join(pods::flags(pod).value("dir").unwrap_or_default());
+    let mounts = pods::container(pod)?.volume_mounts.iter().flatten();
+    let mount = mounts
+        .filter(|mount| dir.starts_with(&mount.mount_path))
+        .max_by_key(|mount| mount.mount_path.len())?;
+    Some((dir.display().to_string(), mount))
 }
 
 pub fn identity(resource: &Stored) -> String {

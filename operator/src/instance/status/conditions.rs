@@ -87,6 +87,7 @@ fn waiting(facts: &Facts, wait: &Wait) -> Finding {
     };
     match wait {
         Wait::Adoption => no("Adopting", "The instance's objects are being taken over."),
+        Wait::Bootstrap => super::backups::bootstrap(facts),
         Wait::Unpausing => {
             no("Paused", "No master serves, and none is elected until spec.paused is unset.")
         }
@@ -250,7 +251,7 @@ pub fn ready(facts: &Facts, available: &Finding) -> Finding {
         Verdict::Standby { source, .. } => no(
             "StandbyNotSynced",
             format!(
-                "{unfinished}. If that lasts, check that the pods can reach and log in to {source}; their logs have the cause."
+                "{unfinished}. If that lasts, check that the pods can reach and log in to {source}, and that it is no Redis whose RDB format is later than 12; their logs have the cause."
             ),
         ),
         _ if available.holds != Some(true) => Finding { holds: Some(false), ..available.clone() },

@@ -93,6 +93,9 @@ pub fn master_change(cause: Cause, seen: &Observed, record: &Record) -> Event {
             "MasterChosen",
             format!("{new} becomes the master, as the elect annotation asks."),
         ),
+        Cause::Restored => {
+            normal("Restored", format!("{new} is the master, with the data of a backup."))
+        }
         Cause::Promoted => elected("its promotion is complete"),
         Cause::CalledOff => warning(
             "ChangeCalledOff",
@@ -169,6 +172,7 @@ pub fn transitions(before: &DragonflyStatus, after: &DragonflyStatus) -> Vec<Eve
             (
                 condition::PROTECTED
                 | condition::SNAPSHOTS
+                | condition::BACKUPS
                 | condition::CONFIGURED
                 | condition::SECURED
                 | condition::SIZED

@@ -1,5 +1,6 @@
 //! Puts a pass's findings into a status. Unchanged findings give an equal status, and so no write.
 
+mod backups;
 mod conditions;
 pub mod events;
 pub mod master_changes;
@@ -16,8 +17,11 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::state::KubeState;
 use super::state::reports::{Applied, Configured, ServerDetails};
+use super::state::runs::Runs;
 use crate::build;
 use crate::k8s::condition::{Finding, finding, stamp};
+
+pub const WAITING_FOR_BOOTSTRAP: &str = "WaitingForBootstrap";
 
 pub struct Facts<'a> {
     pub state: &'a KubeState,
@@ -32,6 +36,7 @@ pub struct Facts<'a> {
     pub failed_save: Option<(&'a str, &'a str)>,
     /// The `maxmemory` of a new pod, while the rollout is held because the data is more.
     pub too_small: Option<u64>,
+    pub runs: Runs,
     pub permitted: Option<Finding>,
     pub now: Timestamp,
 }
@@ -72,6 +77,7 @@ pub fn describe(facts: &Facts) -> DragonflyStatus {
         Some(phase::ROLLING_UPDATE) if up_to_date.holds == Some(true) => phase::ROLLING_UPDATE,
         _ => phase::CONFIGURING,
     };
+    let latest = facts.runs.latest(resource);
     let findings = [
         (condition::READY, ready),
         (condition::AVAILABLE, available),
@@ -125,6 +131,7 @@ pub fn describe(facts: &Facts) -> DragonflyStatus {
             .into_iter()
             .chain(sizing::condition(facts).map(|finding| (condition::SIZED, finding)))
             .chain(snapshots::condition(facts).map(|finding| (condition::SNAPSHOTS, finding)))
+            .chain(backups::condition(facts, &latest).map(|finding| (condition::BACKUPS, finding)))
             .chain(facts.permitted.clone().map(|finding| (condition::PERMITTED, finding)))
             .map(|(type_, finding)| {
                 stamp(type_, finding, before.condition(type_), generation, facts.now)
@@ -133,6 +140,7 @@ pub fn describe(facts: &Facts) -> DragonflyStatus {
             .collect(),
         master_changes: before.master_changes.clone(),
         last_snapshot: snapshots::last(facts),
+        backups: (latest != Default::default()).then_some(latest),
         last_oom_kill: sizing::last_oom_kill(facts),
         binding: match facts.applied {
             Some(applied) => applied.binding.clone().map(|name| Binding { name }),

@@ -30,6 +30,19 @@ pub fn condition(
             "those that a restore brings back are left to Kubernetes",
         ),
     ];
+    let spec = state.resource.spec.as_ref();
+    if spec.is_ok_and(|spec| spec.backup.is_some() || spec.bootstrap.is_some()) {
+        watches.push((
+            context.backups.lack(key),
+            "dragonflybackups".into(),
+            "nothing is backed up",
+        ));
+        watches.push((
+            context.restores.lack(key),
+            "dragonflyrestores".into(),
+            "nothing is restored",
+        ));
+    }
     watches.extend(context.owned.iter().map(|(kind, cache)| {
         let effect = match kind {
             Kind::Service | Kind::StatefulSet => "nothing fails over",

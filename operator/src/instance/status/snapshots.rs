@@ -1,5 +1,6 @@
 //! What the status says about snapshots.
 
+use dragonfly_api::job::BACKUP_PREFIX;
 use dragonfly_api::{LastSnapshot, keys};
 use dragonfly_planner::{Member, Place, Report, Storage};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -18,7 +19,13 @@ const SLOWEST_SAVE: u64 = 5 << 20;
 
 pub fn last(facts: &Facts) -> Option<LastSnapshot> {
     let reported = facts.seen.members.iter().filter_map(|member| {
-        let (time, file) = facts.servers.get(&member.id.uid)?.saves.last.clone()?;
+        let (time, file) = facts
+            .servers
+            .get(&member.id.uid)?
+            .saves
+            .last
+            .clone()
+            .filter(|(_, file)| !file.contains(&format!("/{BACKUP_PREFIX}")))?;
         Some(LastSnapshot {
             pod: member.id.name.clone(),
             time: Time(Timestamp::from_second(time).ok()?),

@@ -79,8 +79,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let copy = root.join("target/guards");
     fs::create_dir_all(&copy)?;
-    let sources =
-        ["Cargo.toml", "Cargo.lock", "api", "node-agent", "operator", "planner", "server", "tests"];
+    let sources = [
+        "Cargo.toml",
+        "Cargo.lock",
+        "api",
+        "backup",
+        "node-agent",
+        "operator",
+        "planner",
+        "server",
+        "tests",
+    ];
     Command::new("cp").arg("-a").args(sources).arg(&copy).current_dir(&root).status()?;
 
     let word = std::env::args().nth(1).unwrap_or_default();

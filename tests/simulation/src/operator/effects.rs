@@ -296,6 +296,8 @@ pub fn brief(step: &Step) -> String {
         Step::CloseBudget(closed) => format!("close the budget: {closed}"),
         Step::Disconnect(pod) => format!("close the clients of {}", pod.name),
         Step::Save(pod) => format!("have {} save", pod.name),
+        Step::Load(pod) => format!("have {} load a backup", pod.name),
+        Step::Discard(pod) => format!("flush {}", pod.name),
         Step::ReplicationTimeout(pod, length) => format!("let {} stall for {length:?}", pod.name),
         Step::Schedule(pod, saves) => format!("schedule {} {saves}", pod.name),
     }

@@ -9,6 +9,7 @@ use dragonfly_operator::instance::reconcile::environment::{
     Clock, Kubernetes, Reporter, Servers, Write,
 };
 use dragonfly_operator::instance::state::reports::{Applied, Configured};
+use dragonfly_operator::instance::state::runs::Runs;
 use dragonfly_operator::instance::state::{KubeState, Stored, pods};
 use dragonfly_operator::k8s::condition::Finding;
 use dragonfly_operator::k8s::lease::Term;
@@ -135,6 +136,10 @@ impl Kubernetes for Leader {
                 .change(|_| Err(Violation("Quiet and true: the passes never pause".into())));
         }
         Some(self.cluster.objects.state(&self.cluster.world().operators[self.index].cache))
+    }
+
+    fn runs(&self) -> Runs {
+        Runs::default()
     }
 
     fn applied(&self) -> Option<Applied> {

@@ -1,12 +1,13 @@
-//! Shows a failover and a restore on the lab's cluster, with the times that they take.
+//! Shows a failover, a restore by Velero and one from a bucket on the lab's cluster, with the times that they take.
 
 use std::time::Instant;
 
 use anyhow::Result;
-use dragonfly_suite::cluster::{Namespace, server_in_use};
+use dragonfly_suite::cluster::{Namespace, run, server_in_use};
 use dragonfly_suite::instance::{Instance, signal};
 use dragonfly_suite::velero::{Backup, Restore};
-use dragonfly_suite::{eventually, repository};
+use dragonfly_suite::{build_path, eventually, repository};
+use serde_json::json;
 
 fn took(started: Instant, what: &str) {
     println!("   {what} after {:.2} s", started.elapsed().as_secs_f64());
@@ -65,6 +66,25 @@ async fn main() -> Result<()> {
     restored.await_keys(0..1).await?;
     took(started, "Ready, with the write on both replicas");
     show(&restored).await?;
+
+    println!("\n4. Backing an instance up to a bucket, running FLUSHALL, and undoing that");
+    let blog = Namespace::create("blog").await?;
+    let pages = Instance::with_backups(&blog, json!({"replicas": 2})).await?;
+    let plugin = async |line: &str| {
+        println!("   $ kubectl dragonfly {line}");
+        let words: Vec<_> = ["-n", &blog.name].into_iter().chain(line.split(' ')).collect();
+        let said = run(&build_path("debug/kubectl-dragonfly"), &words, "").await?;
+        said.lines().for_each(|line| println!("     {line}"));
+        anyhow::Ok(())
+    };
+    plugin("backup cache").await?;
+    plugin("cli cache -- FLUSHALL").await?;
+    let started = Instant::now();
+    plugin("restore cache --confirm cache").await?;
+    eventually("the keys are back", async || pages.connect().await?.check_keys(0..100).await)
+        .await?;
+    took(started, "the Service has every key again");
+    plugin("backups").await?;
 
     println!("\nAll of it worked.");
     Ok(())

@@ -145,7 +145,7 @@ impl Namespace {
 
     fn api(&self, kind: &str) -> (Api<DynamicObject>, ApiResource) {
         let (group, version) = match kind {
-            "Dragonfly" | "DragonflyUser" => ("dragonflydb.io", "v1alpha1"),
+            _ if kind.starts_with("Dragonfly") => ("dragonflydb.io", "v1alpha1"),
             "StatefulSet" | "ControllerRevision" | "Deployment" => ("apps", "v1"),
             "PodDisruptionBudget" => ("policy", "v1"),
             "NetworkPolicy" => ("networking.k8s.io", "v1"),
@@ -241,8 +241,11 @@ impl Namespace {
     /// Prints what helps to understand a failure.
     pub async fn explain(&self) {
         let logs = "logs --namespace=dragonfly-system --selector=control-plane --tail=-1";
-        for line in ["get dragonflies,pods -o wide", "get dragonflies -o jsonpath={..status}", logs]
-        {
+        for line in [
+            "get dragonflies,dfbackup,dfrestore,pods -o wide",
+            "get dragonflies -o jsonpath={..status}",
+            logs,
+        ] {
             let output = self.kubectl(line).await.unwrap_or_else(|error| error.to_string());
             let relevant =
                 |row: &&str| line != logs || row.contains(&self.name) || !row.contains("instance{");

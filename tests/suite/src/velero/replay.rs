@@ -7,7 +7,7 @@ use super::Restore;
 use crate::cluster::{Namespace, text};
 
 /// In Velero's order: pods run before their Dragonfly exists, and a live operator races the rest.
-const KINDS: [&str; 11] = [
+const KINDS: [&str; 13] = [
     "PersistentVolumeClaim",
     "Secret",
     "ConfigMap",
@@ -15,6 +15,8 @@ const KINDS: [&str; 11] = [
     "Service",
     "ControllerRevision",
     "Dragonfly",
+    "DragonflyBackup",
+    "DragonflyRestore",
     "EndpointSlice",
     "NetworkPolicy",
     "PodDisruptionBudget",

@@ -293,3 +293,24 @@ async fn sigterm_saves_and_the_next_process_loads() -> Result<()> {
     server.restart().await?;
     server.admin().await?.check_keys(0..100).await
 }
+
+#[tokio::test]
+async fn a_named_save_counts_its_keys_and_a_load_flushes_even_if_it_fails() -> Result<()> {
+    let server = Server::plain().await?;
+    let admin = server.admin().await?;
+    admin.write_keys(0..100).await?;
+    admin.run("HSET hash a 1").await?;
+    admin.run("SAVE DF _backup-1").await?;
+    let info = admin.info("persistence").await?;
+    let types =
+        info.iter().filter(|(name, _)| name.starts_with("rdb_") && name.matches('_').count() == 1);
+    assert_eq!(types.map(|(_, count)| count.parse::<u64>().unwrap()).sum::<u64>(), 101);
+    let file = &info["last_saved_file"];
+    assert_eq!(*file, format!("{}/_backup-1-summary.dfs", server.dir.display()));
+    assert!(refusal(admin.run("DFLY LOAD /absent-summary.dfs").await).contains("File not found"));
+    assert_eq!(admin.ask::<u64>("DBSIZE").await?, 0);
+    admin.run("SET later 1").await?;
+    admin.run(&format!("DFLY LOAD {file}")).await?;
+    assert_eq!(admin.ask::<u64>("DBSIZE").await?, 101);
+    Ok(())
+}

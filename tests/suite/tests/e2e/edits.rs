@@ -113,10 +113,10 @@ async fn every_field_can_be_edited_and_put_back() -> Result<()> {
         .difference(&names(&other_values()))
         .cloned()
         .collect();
-    // The first needs a second field, and the next is refused.
+    // The first three need a second field, and the next is refused.
     assert_eq!(
         untried,
-        ["additionalVolumeMounts", "hostNetwork", "paused"],
+        ["additionalVolumeMounts", "backup", "bootstrap", "hostNetwork", "paused"],
         "each new field needs a value here"
     );
 

@@ -2,7 +2,10 @@
 
 mod admin_port;
 mod adoption;
+mod backup_faults;
+mod backups;
 mod bad_input;
+mod bootstrap;
 mod certificates;
 mod credentials;
 mod doctor;
@@ -18,6 +21,7 @@ mod held_changes;
 mod images;
 mod limits;
 mod monitoring;
+mod moving_in;
 mod neighbours;
 mod node_agent;
 mod objects;
@@ -30,6 +34,7 @@ mod plugin;
 mod pod_options;
 mod reads;
 mod restore;
+mod restore_in_place;
 mod rights;
 mod rollouts;
 mod routes;

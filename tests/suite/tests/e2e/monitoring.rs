@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use dragonfly_suite::cluster::{OPERATOR_NAMESPACE, items, lab_state, run, spawn, text};
 use dragonfly_suite::instance::{Instance, claim};
-use dragonfly_suite::{eventually, repository};
+use dragonfly_suite::{backups, eventually, repository};
 use serde_json::{Value, json};
 
 use crate::scenario;
@@ -105,6 +105,13 @@ async fn a_failover_fires_its_alert_and_fills_the_panels() -> Result<()> {
         let ours = format!(r#"namespace="{}""#, namespace.name);
         answer(&format!("time() - dragonfly_operator_instance_snapshot_timestamp_seconds{{{ours}}} < 600")).await?;
         answer(&format!("dragonfly_operator_instance_snapshot_schedule_timestamp_seconds{{{ours}}}")).await?;
+        cache.edit(json!({"backup": {"storage": backups::storage(&namespace.name), "schedule": "@yearly"}})).await?;
+        cache.back_up().await?.ends("SecretMissing").await?;
+        answer(&format!(r#"ALERTS{{{ours}, alertname="DragonflyBackupFailing", reason="BackupFailed"}}"#)).await?;
+        answer(&format!("dragonfly_operator_instance_backup_schedule_timestamp_seconds{{{ours}}}")).await?;
+        backups::add_keys(namespace).await?;
+        cache.back_up().await?.completes().await?;
+        cache.restore(json!({"test": true})).await?.completes().await?;
         cache.survive_a_crash(0..100).await?;
         answer(&format!(r#"ALERTS{{{ours}, name="cache", alertname="DragonflyFailedOver", alertstate="firing"}}"#)).await?;
         answer(&format!(r#"ALERTS{{{ours}, name="app", alertname="DragonflyUserNotReady"}}"#)).await?;

@@ -29,7 +29,7 @@ pub async fn plugin(namespace: &Namespace, line: &str, code: i32) -> Result<Stri
     Ok(text)
 }
 
-async fn says(namespace: &Namespace, line: &str, code: i32, words: &[&str]) -> Result<()> {
+pub async fn says(namespace: &Namespace, line: &str, code: i32, words: &[&str]) -> Result<()> {
     let text = plugin(namespace, line, code).await?;
     ensure!(words.iter().all(|word| text.contains(word)), "{line}: {text}");
     Ok(())

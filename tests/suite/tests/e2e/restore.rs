@@ -267,7 +267,7 @@ async fn v9_a_clone_does_not_write_to_productions_bucket_until_it_has_its_own() 
         let mut spec = manifest("cache", json!({"replicas": 2}))["spec"].take();
         s3::save_to(&mut spec, &source.name).await?;
         let production = Instance::with_keys(&source, spec).await?;
-        if s3::real_s3()?.is_some() {
+        if s3::server_has_s3().await? {
             production.request("snapshot", "1").await?;
             production.await_event("SnapshotSaved").await?;
         }

@@ -62,3 +62,10 @@ async fn data_moves_in_from_valkey() -> Result<()> {
     let valkey = "valkey-server --protected-mode no --repl-diskless-sync-delay 0";
     scenario("from-valkey", async |namespace| move_in(namespace, valkey, r#"se "sämé"#).await).await
 }
+
+#[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
+async fn data_moves_in_from_redis() -> Result<()> {
+    let redis = "redis-server --protected-mode no --repl-diskless-sync-delay 0";
+    scenario("from-redis", async |namespace| move_in(namespace, redis, "sesame").await).await
+}

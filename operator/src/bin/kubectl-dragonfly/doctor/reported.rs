@@ -98,6 +98,23 @@ fn explain(evidence: &Evidence, found: &Condition) -> Fault {
                 evidence.kubectl(format!("dragonfly snapshot {name}"))
             ),
         ),
+        "BackupFailed" | "CleanupFailed" | "TestFailed" => {
+            let again = if found.reason == "TestFailed" { "restore --test" } else { "backup" };
+            fault(
+                message,
+                format!(
+                    "Correct what it names. Then try: {}",
+                    evidence.kubectl(format!("dragonfly {again} {name}"))
+                ),
+            )
+        }
+        "WaitingForBootstrap" => fault(
+            message,
+            format!(
+                "Correct what it names, or wait. The attempts are in: {}",
+                evidence.kubectl("get dfrestore -o wide".to_owned())
+            ),
+        ),
         "PodRefused" | "Rejected" => match message.split_once("this names: ") {
             Some((what, refusal)) => fault(
                 format!("The cluster refuses what the spec gives: {refusal}"),

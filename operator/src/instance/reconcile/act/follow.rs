@@ -10,7 +10,6 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use super::Actor;
-use crate::build::sizing::default_maxmemory;
 use crate::instance::error::Error;
 use crate::instance::reconcile::environment::Environment;
 use crate::instance::state::{pods, sizing};
@@ -37,6 +36,7 @@ impl<E: Environment> Actor<'_, E> {
                     port: ADMIN_PORT.into(),
                     username: None,
                     password_from_secret: None,
+                    tls: false,
                 };
                 (own, master.name.clone())
             }
@@ -46,17 +46,8 @@ impl<E: Environment> Actor<'_, E> {
         let own = master
             .and_then(|master| self.connections.get(&master.uid))
             .map(|master| master.endpoint.password());
-        let limit = self
-            .resource
-            .spec
-            .as_ref()
-            .ok()
-            .and_then(|spec| sizing::derived_from(spec, self.state.pod(&replica.uid)?));
-        let has = self.connections.get(&replica.uid).and_then(|it| Some(it.details.memory?.max));
         let following = Following {
-            maxmemory: limit
-                .map(default_maxmemory)
-                .filter(|most| has.is_some_and(|has| has < *most)),
+            maxmemory: self.loading_maxmemory(replica),
             master: master.map(|pod| self.session(pod)).transpose()?,
             password: own
                 .transpose()
@@ -83,6 +74,11 @@ impl<E: Environment> Actor<'_, E> {
             outcome.is_ok()
         });
         Ok(())
+    }
+
+    pub(super) fn loading_maxmemory(&self, pod: &PodId) -> Option<u64> {
+        let now = self.connections.get(&pod.uid)?.details.memory?.max;
+        sizing::loading_maxmemory(self.resource.spec.as_ref().ok()?, self.state.pod(&pod.uid)?, now)
     }
 }
 

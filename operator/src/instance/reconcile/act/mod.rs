@@ -2,6 +2,7 @@
 
 mod follow;
 mod handover;
+pub mod load;
 pub mod saves;
 
 use std::sync::Arc;
@@ -39,6 +40,7 @@ pub struct Actor<'a, E> {
     connections: &'a mut Connections,
     timers: &'a mut Timers,
     last_save: &'a mut saves::LastSave,
+    load: &'a mut load::RestoreLoad,
     state: &'a KubeState,
     seen: &'a Observed,
     plan: &'a Plan,
@@ -50,7 +52,7 @@ pub struct Actor<'a, E> {
 
 impl<'a, E: Environment> Actor<'a, E> {
     pub fn new(reconciler: &'a mut Reconciler<E>, decision: &'a Decision) -> Self {
-        let Reconciler { environment, connections, timers, last_save, .. } = reconciler;
+        let Reconciler { environment, connections, timers, last_save, load, .. } = reconciler;
         let Decision { state, seen, plan, .. } = decision;
         let (lane, resource) = (decision.lane(), state.resource.clone());
         let handover = Default::default();
@@ -59,6 +61,7 @@ impl<'a, E: Environment> Actor<'a, E> {
             connections,
             timers,
             last_save,
+            load,
             state,
             seen,
             plan,
@@ -107,6 +110,7 @@ impl<'a, E: Environment> Actor<'a, E> {
                 }
                 Step::FollowOutside(replica) => *outcome = self.start_following(replica, None),
                 Step::Save(pod) => self.last_save.begin(pod, self.connections),
+                Step::Load(pod) => *outcome = self.start_load(pod),
                 _ => {}
             }
         }
@@ -255,6 +259,10 @@ impl<'a, E: Environment> Actor<'a, E> {
             Step::AllowSaving(pod, allowed) => {
                 (pod, self.session(pod)?.allow_saving(*allowed).await)
             }
+            Step::Discard(pod) => {
+                self.session(pod)?.allow_saving(false).await.map_err(on(pod))?;
+                (pod, self.session(pod)?.flush().await)
+            }
             Step::Disconnect(pod) => (pod, self.session(pod)?.disconnect().await),
             Step::ReplicationTimeout(pod, length) => {
                 let millis = length.as_millis().to_string();
@@ -303,7 +311,9 @@ impl<'a, E: Environment> Actor<'a, E> {
             | Step::Promote(_)
             | Step::Resume { .. } => return Ok(()),
             // `repair` starts these in the background, once the Lease has been checked here.
-            Step::Follow { .. } | Step::FollowOutside(_) | Step::Save(_) => return Ok(()),
+            Step::Follow { .. } | Step::FollowOutside(_) | Step::Save(_) | Step::Load(_) => {
+                return Ok(());
+            }
         };
         outcome.map_err(on(pod))
     }

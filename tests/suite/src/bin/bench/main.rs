@@ -2,6 +2,7 @@
 //!
 //! `bench [WORD...]` runs the rows whose names hold one of the words. `RUNS` sets the runs per row.
 
+mod backups;
 mod clients;
 mod clients_running;
 mod fleet;
@@ -97,6 +98,11 @@ async fn main() -> Result<()> {
     match is_wanted("Reads") {
         true if runs_real_server()? => print!("{}", planned::reads(count.div_ceil(2)).await?),
         true => println!("SKIPPED the reads: they need the real server (DRAGONFLY_BIN)"),
+        false => {}
+    }
+    match is_wanted("Backups") {
+        true if runs_real_server()? => println!("\n{}", backups::table(count.div_ceil(3)).await?),
+        true => println!("SKIPPED the backups: they need the real server (DRAGONFLY_BIN)"),
         false => {}
     }
     if is_wanted("Stalls") {

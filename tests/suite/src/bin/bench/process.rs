@@ -30,11 +30,15 @@ impl Process {
         Ok(self.stat()?[11..13].iter().sum::<f64>() / TICKS)
     }
 
+    pub fn all() -> Result<impl Iterator<Item = Self>> {
+        let all = fs::read_dir("/proc")?.flatten();
+        Ok(all.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Self)))
+    }
+
     /// With that of all its descendants, those that have ended too.
     pub fn family_cpu_seconds(self) -> Result<f64> {
-        let all = fs::read_dir("/proc")?.flatten();
-        let all = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Self));
-        let children = all.filter(|other| other.parent().is_ok_and(|parent| parent == self));
+        let children =
+            Self::all()?.filter(|other| other.parent().is_ok_and(|parent| parent == self));
         let living: f64 = children.filter_map(|child| child.family_cpu_seconds().ok()).sum();
         Ok(self.stat()?[11..15].iter().sum::<f64>() / TICKS + living)
     }

@@ -1,0 +1,237 @@
+//! Runs an instance's backups and restores. The servers never talk to the bucket: a Job moves the
+//! files between it and a pod's volume. Each phase is in the status before it begins and is safe to
+//! repeat, so another operator can go on from there.
+
+mod backup;
+mod job;
+mod progress;
+mod restore;
+mod schedule;
+
+use std::time::Duration;
+
+use dragonfly_api::job::Failure;
+use dragonfly_api::{DragonflyBackup, DragonflyRestore, DragonflySpec};
+use dragonfly_planner::Place;
+use dragonfly_server::Keyring;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tracing::warn;
+
+use super::state::runs::{Run, purpose};
+use super::state::{Context, KubeState, pods, snapshot_location};
+use crate::k8s::Key;
+use crate::k8s::request::{self, APPLY};
+use crate::k8s::retry::Retry;
+use progress::Progress;
+
+/// How long a backup or a restore waits for its instance. Any later, nobody would expect it to run.
+const PATIENCE: Duration = Duration::from_secs(600);
+const POLL: Duration = Duration::from_secs(2);
+
+pub struct Backups<'a> {
+    pub context: &'a Context,
+    pub key: &'a Key,
+    /// Of the `Dragonfly`.
+    pub uid: &'a str,
+    pub keyring: watch::Receiver<Keyring>,
+    /// Told whenever one of the instance's objects changes.
+    pub changes: &'a watch::Sender<()>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Stop {
+    /// For good.
+    #[error(transparent)]
+    Failed(#[from] Failure),
+    /// It goes on from its status.
+    #[error(transparent)]
+    Api(#[from] request::Error),
+}
+
+/// The phases of one kind.
+trait Work: Run {
+    /// Gives the message for its completion.
+    fn advance(
+        backups: &Backups,
+        run: &mut Progress<Self>,
+    ) -> impl Future<Output = Result<String, Stop>> + Send;
+    fn clean(
+        backups: &Backups,
+        run: &mut Progress<Self>,
+    ) -> impl Future<Output = Result<(), Stop>> + Send;
+}
+
+impl Backups<'_> {
+    /// Never returns. No kind waits for another: a restore needs a backup, and is more urgent than a test.
+    pub async fn run(&self) {
+        fn is_bootstrap(restore: &DragonflyRestore) -> bool {
+            restore.purpose() == Some(purpose::BOOTSTRAP)
+        }
+        tokio::join!(
+            self.take_in_turn::<DragonflyBackup>(|_| true),
+            self.take_in_turn::<DragonflyRestore>(|it| it.spec.test),
+            self.take_in_turn::<DragonflyRestore>(|it| !it.spec.test && is_bootstrap(it)),
+            self.take_in_turn::<DragonflyRestore>(|it| !it.spec.test && !is_bootstrap(it)),
+            self.keep_schedules(),
+        );
+    }
+
+    async fn take_in_turn<K: Work>(&self, is_of_kind: fn(&K) -> bool) {
+        let mut retry = Retry::new(Duration::from_millis(100), Duration::from_secs(10));
+        let (cache, mut changes) = (K::cache(self.context), self.changes.subscribe());
+        loop {
+            let open =
+                cache.of(self.key).into_iter().filter(|run| run.is_open() && is_of_kind(run));
+            let next = open
+                .min_by_key(|run| (run.status().instance_uid.is_none(), run.creation_timestamp()));
+            let Some(run) = next else {
+                changes.changed().await.ok();
+                continue;
+            };
+            let deleted = async {
+                while cache.get(self.key, &run.name_any()).is_some_and(|it| it.uid() == run.uid()) {
+                    changes.changed().await.ok();
+                }
+            };
+            // On the heap, so that an instance with no backups does not hold the room.
+            let outcome = tokio::select! {
+                outcome = Box::pin(self.carry_out::<K>(run.name_any())) => outcome,
+                () = deleted => Ok(()),
+            };
+            match outcome {
+                Ok(()) => retry.reset(),
+                Err(error) if error.is_stale_view() => {}
+                Err(error) => {
+                    warn!(%error, name = run.name_any(), "cannot go on with a {}; trying on", K::kind(&()))
+                }
+            }
+            sleep(retry.next_delay()).await;
+        }
+    }
+
+    async fn carry_out<K: Work>(&self, name: String) -> Result<(), request::Error> {
+        let object: K = APPLY.read(self.context.api(self.key).get(&name)).await?;
+        let mut run = Progress::new(self.context, self.key, object);
+        if !run.status.is_finished() && !run.close_if_copy().await? {
+            let outcome = match run.status.instance_uid.get_or_insert(self.uid.into()) == self.uid {
+                true => K::advance(self, &mut run).await,
+                false => Err(instance_gone().into()),
+            };
+            run.finish(failure_of(outcome)?).await?;
+        }
+        if run.status.cleanup_due {
+            let failure = failure_of(K::clean(self, &mut run).await)?.err();
+            run.note_cleanup(failure).await?;
+        }
+        Ok(())
+    }
+
+    /// Until `look` finds what it needs, or gives up. What it is waiting for goes in the status.
+    async fn wait_until<K: Run, T>(
+        &self,
+        run: &mut Progress<'_, K>,
+        look: impl Fn(&KubeState, &DragonflySpec) -> Result<Result<T, String>, Failure>,
+    ) -> Result<T, Stop> {
+        let (began, mut changes) = (tokio::time::Instant::now(), self.changes.subscribe());
+        loop {
+            let state = self.state()?;
+            let awaited = match &state.resource.spec {
+                Err(problem) => format!("a spec that can be read: {problem}"),
+                Ok(spec) if spec.paused => "spec.paused to be unset".into(),
+                Ok(spec) => match look(&state, spec)? {
+                    Ok(found) => return Ok(found),
+                    Err(awaited) => awaited,
+                },
+            };
+            if began.elapsed() > PATIENCE {
+                let message =
+                    format!("It waited for 10 minutes for {awaited}. Ask again once that is so.");
+                return Err(Failure::new("TimedOut", message).into());
+            }
+            run.note(format!("Waiting for {awaited}.")).await?;
+            timeout(POLL, changes.changed()).await.ok();
+        }
+    }
+
+    fn state(&self) -> Result<KubeState, Failure> {
+        self.context.cached(self.key).ok_or_else(instance_gone)
+    }
+}
+
+fn failure_of<T>(outcome: Result<T, Stop>) -> Result<Result<T, Failure>, request::Error> {
+    match outcome {
+        Ok(done) => Ok(Ok(done)),
+        Err(Stop::Failed(failure)) => Ok(Err(failure)),
+        Err(Stop::Api(error)) => Err(error),
+    }
+}
+
+fn instance_gone() -> Failure {
+    Failure::new(
+        "NoInstance",
+        "spec.instance: there is no such Dragonfly in this namespace, or it was deleted meanwhile.",
+    )
+}
+
+/// The pods that have a volume of their own and all of the data, with whether each is a replica.
+fn synced_pods(state: &KubeState) -> impl DoubleEndedIterator<Item = (&Pod, bool)> {
+    state.pods.iter().filter_map(|(_, pod)| {
+        let known = state.resource.status.pods.iter().find(|known| known.name == pod.name_any())?;
+        let is_fit = known.sync == "Synced" && has_own_volume(pod);
+        is_fit.then(|| (&**pod, known.role.as_deref() == Some("replica")))
+    })
+}
+
+fn has_own_volume(pod: &Pod) -> bool {
+    !pods::is_terminating(pod) && snapshot_location::place(pod) == Some(Place::OwnClaim)
+}
+
+/// The files pass through a pod's volume, which a Job must be able to mount too.
+fn check_volume(spec: &DragonflySpec) -> Result<(), Failure> {
+    let claim = spec.snapshot.as_ref().and_then(|it| it.persistent_volume_claim_spec.as_ref());
+    let is_exclusive = |mode: &String| mode == "ReadWriteOncePod";
+    let is_usable =
+        claim.is_some_and(|claim| !claim.access_modes.iter().flatten().any(is_exclusive));
+    let cure = "The files pass through a pod's volume, which a Job mounts too. Set spec.snapshot.persistentVolumeClaimSpec, with the access mode ReadWriteOnce.";
+    is_usable.then_some(()).ok_or_else(|| Failure::new("NoVolume", cure))
+}
+
+/// Never returns. No task runs for an instance that does not exist, so this tells its runs.
+pub async fn fail_orphans(context: &Context) {
+    async fn tell<K: Run>(context: &Context) {
+        let cache = K::cache(context);
+        for key in cache.keys().iter().filter(|key| context.instances.get(key, &key.name).is_none())
+        {
+            for object in cache.of(key).into_iter().filter(|run| !run.status().is_finished()) {
+                // One that was applied together with its instance may have come first.
+                let age =
+                    object.creation_timestamp().map(|time| Timestamp::now().duration_since(time.0));
+                let is_over = object.status().instance_uid.is_some()
+                    || age.is_some_and(|age| age.unsigned_abs() > PATIENCE);
+                let mut run = Progress::new(context, key, K::clone(&object));
+                let told = match run.close_if_copy().await {
+                    Ok(false) if is_over => run.finish(Err(instance_gone())).await,
+                    Ok(false) => {
+                        run.note(format!(
+                            "Waiting for a Dragonfly named {:?} in this namespace.",
+                            key.name
+                        ))
+                        .await
+                    }
+                    closed => closed.map(drop),
+                };
+                told.inspect_err(|error| warn!(%error, "cannot write a {}'s status", K::kind(&())))
+                    .ok();
+            }
+        }
+    }
+    loop {
+        sleep(POLL).await;
+        tell::<DragonflyBackup>(context).await;
+        tell::<DragonflyRestore>(context).await;
+    }
+}
