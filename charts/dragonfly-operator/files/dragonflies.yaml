@@ -1999,6 +1999,352 @@ spec:
                   Whether the pods get their service account's token. The operator's scripts need
                   none.
                 type: boolean
+              backup:
+                description: >-
+                  Backups to a bucket. They need `snapshot.persistentVolumeClaimSpec`, and
+                  restart no pod.
+                properties:
+                  retention:
+                    description: A backup is deleted once it is past either limit. Unset, none is.
+                    properties:
+                      count:
+                        description: How many to keep.
+                        format: int32
+                        minimum: 1.0
+                        type: integer
+                      maxAge:
+                        description: "How long to keep them, in hours, days or weeks: `12h`, `30d`, `8w`."
+                        maxLength: 8
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a whole number of hours, days or weeks, such as 12h, 30d or 8w
+                          rule: self.matches('^[1-9][0-9]*[hdw]$')
+                    type: object
+                  schedule:
+                    description: When to back up, in UTC, as five cron fields or a name such as `@daily`.
+                    maxLength: 256
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        must be @hourly, @daily, @weekly, @monthly, or five cron fields such as */5 * *
+                        * * (minute 0-59, hour 0-23, day 1-31, month 1-12, weekday 0-6; ranges ascend)
+                      rule: >-
+                        self.matches('(?i)^(
+                        *(@hourly|@daily|@midnight|@weekly|@monthly|@yearly|@annually|([*]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/0*[1-9][0-9]*)?(,([*]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/0*[1-9][0-9]*)?)* +([*]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/0*[1-9][0-9]*)?(,([*]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/0*[1-9][0-9]*)?)* +([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/0*[1-9][0-9]*)?(,([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/0*[1-9][0-9]*)?)* +([*?]|(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)(-(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC))?)(/0*[1-9][0-9]*)?(,([*?]|(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)(-(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC))?)(/0*[1-9][0-9]*)?)* +([*?]|(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT)(-(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT))?)(/0*[1-9][0-9]*)?(,([*?]|(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT)(-(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT))?)(/0*[1-9][0-9]*)?)*) *)?$')
+                  storage:
+                    description: Where they go. Many instances can share one path.
+                    properties:
+                      caSecret:
+                        description: The Secret key with the CA of the endpoint's certificate, as PEM.
+                        properties:
+                          key:
+                            type: string
+                          name:
+                            type: string
+                          optional:
+                            type: boolean
+                        required:
+                        - key
+                        type: object
+                      credentialsSecret:
+                        description: |-
+                          A Secret whose keys become variables, such as `AWS_ACCESS_KEY_ID`. Unset, the pod's identity
+                          is used.
+                        properties:
+                          name:
+                            type: string
+                        type: object
+                      endpoint:
+                        description: The store's address, with `http://` or `https://`, if it is not the cloud's own.
+                        maxLength: 256
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must begin with https:// or http://, and have no login or query
+                          rule: self.matches('^https?://[^@? ]+$')
+                      job:
+                        description: Options for the pods that talk to the bucket.
+                        properties:
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Their labels, as for a NetworkPolicy or Azure's workload identity.
+                            type: object
+                          resources:
+                            description: Replaces the requests of 100m and 64Mi, and the limit of 256Mi.
+                            properties:
+                              claims:
+                                items:
+                                  properties:
+                                    name:
+                                      type: string
+                                    request:
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                type: array
+                                x-kubernetes-list-map-keys:
+                                - name
+                                x-kubernetes-list-type: map
+                              limits:
+                                additionalProperties:
+                                  x-kubernetes-int-or-string: true
+                                  x-kubernetes-validations:
+                                  - message: "must be a Kubernetes quantity, which has no B and no space: use 1Gi for 1GB, 512Mi for 512MB, and 500m for half a CPU"
+                                    rule: type(self) == int || isQuantity(self)
+                                maxProperties: 10
+                                type: object
+                                x-kubernetes-validations:
+                                - message: "memory counts in bytes, and m means a thousandth of one: use 512Mi for 512 megabytes"
+                                  rule: "!(has(self.memory) && (type(self.memory) == int ? self.memory > 0 && self.memory < 1000000 : self.memory.endsWith('m') && size(self.memory) < 10))"
+                              requests:
+                                additionalProperties:
+                                  x-kubernetes-int-or-string: true
+                                  x-kubernetes-validations:
+                                  - message: "must be a Kubernetes quantity, which has no B and no space: use 1Gi for 1GB, 512Mi for 512MB, and 500m for half a CPU"
+                                    rule: type(self) == int || isQuantity(self)
+                                maxProperties: 10
+                                type: object
+                            type: object
+                          serviceAccountName:
+                            description: Their service account. Unset, it is that of the instance's pods.
+                            type: string
+                        type: object
+                      region:
+                        description: The S3 region. Unset, it is `AWS_REGION` or else `us-east-1`.
+                        type: string
+                      url:
+                        description: "`s3://bucket/path`, `gs://bucket/path` or `az://container/path`."
+                        maxLength: 512
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            must be s3://bucket/path, gs://bucket/path or az://container/path, with no
+                            login or query; a server's address goes in endpoint
+                          rule: self.matches('^(s3|gs|az)://[A-Za-z0-9._@-]+(/[^?]*)?$')
+                    required:
+                    - url
+                    type: object
+                  testSchedule:
+                    description: >-
+                      When to load the newest backup into a pod of its own, to prove that it can be
+                      restored.
+                    maxLength: 256
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        must be @hourly, @daily, @weekly, @monthly, or five cron fields such as */5 * *
+                        * * (minute 0-59, hour 0-23, day 1-31, month 1-12, weekday 0-6; ranges ascend)
+                      rule: >-
+                        self.matches('(?i)^(
+                        *(@hourly|@daily|@midnight|@weekly|@monthly|@yearly|@annually|([*]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/0*[1-9][0-9]*)?(,([*]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/0*[1-9][0-9]*)?)* +([*]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/0*[1-9][0-9]*)?(,([*]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/0*[1-9][0-9]*)?)* +([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/0*[1-9][0-9]*)?(,([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/0*[1-9][0-9]*)?)* +([*?]|(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)(-(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC))?)(/0*[1-9][0-9]*)?(,([*?]|(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)(-(0?[1-9]|1[0-2]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC))?)(/0*[1-9][0-9]*)?)* +([*?]|(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT)(-(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT))?)(/0*[1-9][0-9]*)?(,([*?]|(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT)(-(0?[0-6]|SUN|MON|TUE|WED|THU|FRI|SAT))?)(/0*[1-9][0-9]*)?)*) *)?$')
+                required:
+                - storage
+                type: object
+              bootstrap:
+                description: |-
+                  The data that a new instance starts with. It serves nothing until all of that is loaded.
+                  The field is ignored once it has served. It needs `snapshot.persistentVolumeClaimSpec`.
+                properties:
+                  backup:
+                    description: >-
+                      A backup. With no field of its own, it is the instance's newest in
+                      `spec.backup.storage`.
+                    properties:
+                      allowFewerKeys:
+                        description: >-
+                          Accepts fewer keys than were saved, as when the fields of many hashes have
+                          expired since.
+                        type: boolean
+                      before:
+                        description: Only one that was begun before this time, such as `2026-03-01T12:00:00Z`.
+                        format: date-time
+                        type: string
+                      id:
+                        description: The backup's id, which is the name of its folder.
+                        type: string
+                      instance:
+                        description: |-
+                          Whose backup, as `name` or `namespace/name`. Unset, it is this instance's, or with `storage`
+                          that of the only instance there.
+                        type: string
+                      name:
+                        description: A `DragonflyBackup` in this namespace.
+                        type: string
+                      storage:
+                        description: Where to look. Unset, it is `spec.backup.storage`. Nothing is written there.
+                        properties:
+                          caSecret:
+                            properties:
+                              key:
+                                type: string
+                              name:
+                                type: string
+                              optional:
+                                type: boolean
+                            required:
+                            - key
+                            type: object
+                          credentialsSecret:
+                            properties:
+                              name:
+                                type: string
+                            type: object
+                          endpoint:
+                            maxLength: 256
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must begin with https:// or http://, and have no login or query
+                              rule: self.matches('^https?://[^@? ]+$')
+                          job:
+                            properties:
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                type: object
+                              resources:
+                                properties:
+                                  claims:
+                                    items:
+                                      properties:
+                                        name:
+                                          type: string
+                                        request:
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                    type: array
+                                    x-kubernetes-list-map-keys:
+                                    - name
+                                    x-kubernetes-list-type: map
+                                  limits:
+                                    additionalProperties:
+                                      x-kubernetes-int-or-string: true
+                                      x-kubernetes-validations:
+                                      - message: "must be a Kubernetes quantity, which has no B and no space: use 1Gi for 1GB, 512Mi for 512MB, and 500m for half a CPU"
+                                        rule: type(self) == int || isQuantity(self)
+                                    maxProperties: 10
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: "memory counts in bytes, and m means a thousandth of one: use 512Mi for 512 megabytes"
+                                      rule: "!(has(self.memory) && (type(self.memory) == int ? self.memory > 0 && self.memory < 1000000 : self.memory.endsWith('m') && size(self.memory) < 10))"
+                                  requests:
+                                    additionalProperties:
+                                      x-kubernetes-int-or-string: true
+                                      x-kubernetes-validations:
+                                      - message: "must be a Kubernetes quantity, which has no B and no space: use 1Gi for 1GB, 512Mi for 512MB, and 500m for half a CPU"
+                                        rule: type(self) == int || isQuantity(self)
+                                    maxProperties: 10
+                                    type: object
+                                type: object
+                              serviceAccountName:
+                                type: string
+                            type: object
+                          region:
+                            type: string
+                          url:
+                            maxLength: 512
+                            type: string
+                            x-kubernetes-validations:
+                            - message: >-
+                                must be s3://bucket/path, gs://bucket/path or az://container/path, with no
+                                login or query; a server's address goes in endpoint
+                              rule: self.matches('^(s3|gs|az)://[A-Za-z0-9._@-]+(/[^?]*)?$')
+                        required:
+                        - url
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: name says which backup it is, and where; remove storage, instance, id and before
+                      rule: "!has(self.name) || !(has(self.storage) || has(self.instance) || has(self.id) || has(self.before))"
+                  rdb:
+                    description: An RDB file of Redis, Valkey or Dragonfly, which `url` names.
+                    properties:
+                      caSecret:
+                        properties:
+                          key:
+                            type: string
+                          name:
+                            type: string
+                          optional:
+                            type: boolean
+                        required:
+                        - key
+                        type: object
+                      credentialsSecret:
+                        properties:
+                          name:
+                            type: string
+                        type: object
+                      endpoint:
+                        maxLength: 256
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must begin with https:// or http://, and have no login or query
+                          rule: self.matches('^https?://[^@? ]+$')
+                      job:
+                        properties:
+                          labels:
+                            additionalProperties:
+                              type: string
+                            type: object
+                          resources:
+                            properties:
+                              claims:
+                                items:
+                                  properties:
+                                    name:
+                                      type: string
+                                    request:
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                type: array
+                                x-kubernetes-list-map-keys:
+                                - name
+                                x-kubernetes-list-type: map
+                              limits:
+                                additionalProperties:
+                                  x-kubernetes-int-or-string: true
+                                  x-kubernetes-validations:
+                                  - message: "must be a Kubernetes quantity, which has no B and no space: use 1Gi for 1GB, 512Mi for 512MB, and 500m for half a CPU"
+                                    rule: type(self) == int || isQuantity(self)
+                                maxProperties: 10
+                                type: object
+                                x-kubernetes-validations:
+                                - message: "memory counts in bytes, and m means a thousandth of one: use 512Mi for 512 megabytes"
+                                  rule: "!(has(self.memory) && (type(self.memory) == int ? self.memory > 0 && self.memory < 1000000 : self.memory.endsWith('m') && size(self.memory) < 10))"
+                              requests:
+                                additionalProperties:
+                                  x-kubernetes-int-or-string: true
+                                  x-kubernetes-validations:
+                                  - message: "must be a Kubernetes quantity, which has no B and no space: use 1Gi for 1GB, 512Mi for 512MB, and 500m for half a CPU"
+                                    rule: type(self) == int || isQuantity(self)
+                                maxProperties: 10
+                                type: object
+                            type: object
+                          serviceAccountName:
+                            type: string
+                        type: object
+                      region:
+                        type: string
+                      url:
+                        maxLength: 512
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            must be s3://bucket/path, gs://bucket/path or az://container/path, with no
+                            login or query; a server's address goes in endpoint
+                          rule: self.matches('^(s3|gs|az)://[A-Za-z0-9._@-]+(/[^?]*)?$')
+                    required:
+                    - url
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set either backup or rdb, not both
+                  rule: "!has(self.backup) || !has(self.rdb)"
               claimRetention:
                 description: >-
                   Lets the pods' PVCs go with the instance or in a scale-down. Unset, they are
@@ -3552,6 +3898,11 @@ spec:
                     maximum: 65535.0
                     minimum: 1.0
                     type: integer
+                  tls:
+                    description: |-
+                      Connects with TLS. It needs `spec.tlsSecretRef`, whose certificate the pods show. The master's
+                      own is verified only against `spec.authentication.clientCaCertSecret`.
+                    type: boolean
                   username:
                     description: The ACL user to log in as. Unset, it is `default`.
                     maxLength: 256
@@ -4042,11 +4393,100 @@ spec:
                   type: object
                 type: array
             type: object
+            x-kubernetes-validations:
+            - message: >-
+                spec.backup needs a volume for each pod, through which the files pass; set
+                spec.snapshot.persistentVolumeClaimSpec
+              rule: "!has(self.backup) || (has(self.snapshot) && has(self.snapshot.persistentVolumeClaimSpec))"
+            - message: >-
+                spec.bootstrap needs a volume for each pod, through which the files pass; set
+                spec.snapshot.persistentVolumeClaimSpec
+              rule: "!has(self.bootstrap) || (has(self.snapshot) && has(self.snapshot.persistentVolumeClaimSpec))"
+            - message: set either bootstrap or replicaOf, not both
+              rule: "!has(self.bootstrap) || !has(self.replicaOf)"
+            - message: spec.bootstrap needs a source; set its backup or rdb
+              rule: "!has(self.bootstrap) || has(self.bootstrap.backup) || has(self.bootstrap.rdb)"
           status:
             description: >-
               The observed state of an instance. It can be rebuilt from the servers at any
               time.
             properties:
+              backups:
+                description: The latest backups, and tests of them.
+                properties:
+                  last:
+                    description: The newest complete backup. Safety backups do not count.
+                    properties:
+                      id:
+                        description: The backup's id.
+                        type: string
+                      message:
+                        description: What came of it.
+                        type: string
+                      name:
+                        description: Its resource's name.
+                        type: string
+                      time:
+                        description: When it ended.
+                        format: date-time
+                        type: string
+                    required:
+                    - message
+                    - name
+                    - time
+                    type: object
+                  lastFailure:
+                    description: The last that failed.
+                    properties:
+                      id:
+                        type: string
+                      message:
+                        type: string
+                      name:
+                        type: string
+                      time:
+                        format: date-time
+                        type: string
+                    required:
+                    - message
+                    - name
+                    - time
+                    type: object
+                  lastTest:
+                    description: The last test that loaded a backup.
+                    properties:
+                      id:
+                        type: string
+                      message:
+                        type: string
+                      name:
+                        type: string
+                      time:
+                        format: date-time
+                        type: string
+                    required:
+                    - message
+                    - name
+                    - time
+                    type: object
+                  lastTestFailure:
+                    description: The last test that failed.
+                    properties:
+                      id:
+                        type: string
+                      message:
+                        type: string
+                      name:
+                        type: string
+                      time:
+                        format: date-time
+                        type: string
+                    required:
+                    - message
+                    - name
+                    - time
+                    type: object
+                type: object
               binding:
                 description: The Secret of `spec.connectionSecret`, once it exists.
                 properties:
@@ -4059,7 +4499,7 @@ spec:
               conditions:
                 description: |-
                   `Ready`, `Available`, `SpecApplied`, `UpToDate`, `Protected`, `Configured`, `Secured`,
-                  `Sized`, `Snapshots` and `Permitted`.
+                  `Sized`, `Snapshots`, `Backups` and `Permitted`.
                 items:
                   properties:
                     lastTransitionTime:
@@ -4267,6 +4707,26 @@ spec:
                     items:
                       type: string
                     type: array
+                  restore:
+                    description: The last restore that began to load.
+                    properties:
+                      ended:
+                        description: That pod has become the master, unless there is an `error`.
+                        type: boolean
+                      error:
+                        description: Why it failed.
+                        type: string
+                      pod:
+                        default: ""
+                        description: >-
+                          The pod that loads. Until the restore has ended, it is no copy of the
+                          instance's data.
+                        type: string
+                      uid:
+                        default: ""
+                        description: That of the `DragonflyRestore`.
+                        type: string
+                    type: object
                   siblings:
                     description: >-
                       The UIDs of the replicas that may follow the successor before it is recorded as

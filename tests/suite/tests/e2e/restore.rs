@@ -267,7 +267,8 @@ async fn v9_a_clone_does_not_write_to_productions_bucket_until_it_has_its_own() 
         let mut spec = manifest("cache", json!({"replicas": 2}))["spec"].take();
         s3::save_to(&mut spec, &source.name).await?;
         let production = Instance::with_keys(&source, spec).await?;
-        if s3::server_has_s3().await? {
+        let saves = s3::server_has_s3().await?;
+        if saves {
             production.request("snapshot", "1").await?;
             production.await_event("SnapshotSaved").await?;
         }
@@ -286,7 +287,7 @@ async fn v9_a_clone_does_not_write_to_productions_bucket_until_it_has_its_own() 
                 .await?
                 .contains(&format!("{}/cache", source.name))
         );
-        clone.await_keys(0..if objects.is_some() { 100 } else { 0 }).await?;
+        clone.await_keys(0..if saves { 100 } else { 0 }).await?;
         clone.write_everywhere(500..510).await?;
         let refusal = clone.admin(&master).await?.run("SAVE").await.unwrap_err();
         assert!(refusal.to_string().contains("held-by-operator"), "{refusal}");
