@@ -124,6 +124,8 @@ pub struct BackupChoice {
     pub id: Option<String>,
     /// Only one that was begun before this time, such as `2026-03-01T12:00:00Z`.
     #[serde(skip_serializing_if = "Option::is_none")]
+    // With the format date-time, CEL finds an unchanged spec unequal to itself.
+    #[schemars(with = "Option<String>", length(max = 40))]
     pub before: Option<Time>,
     /// Accepts fewer keys than were saved, as when the fields of many hashes have expired since.
     #[serde(skip_serializing_if = "std::ops::Not::not")]

@@ -1,11 +1,12 @@
 //! Finds backups in a bucket, by their paths: `<namespace>/<instance>/<its UID>/<id>/<file>`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
 
 use anyhow::{Result, bail};
 use dragonfly_api::job::{Failure, SAFETY_SUFFIX, id_time};
 use dragonfly_api::{BackupChoice, given};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
 
 use crate::bucket::Bucket;
 use crate::manifest;
@@ -33,9 +34,9 @@ impl Folder {
 }
 
 pub async fn list(bucket: &Bucket, below: &str) -> Result<BTreeMap<Folder, Files>> {
-    let mut objects = bucket.store.list(Some(&bucket.path(below)?));
-    let first = bucket.promptly(objects.next()).await?;
-    let (mut objects, mut all) = (stream::iter(first).chain(objects), BTreeMap::<_, Files>::new());
+    let mut objects = pin!(bucket.store.list(Some(&bucket.path(below)?)).peekable());
+    bucket.promptly(objects.as_mut().peek()).await?;
+    let mut all = BTreeMap::<_, Files>::new();
     while let Some(object) = objects.try_next().await? {
         let parts: Vec<_> = object.location.as_ref().split('/').collect();
         let [.., namespace, name, _, id, file] = parts[..] else { continue };

@@ -59,6 +59,12 @@ fn add_for_source(root: &mut JSONSchemaProps, path: &str) {
         "!has(self.name) || !(has(self.storage) || has(self.instance) || has(self.id) || has(self.before))".into(),
         "name says which backup it is, and where; remove storage, instance, id and before",
     );
+    push(
+        root,
+        &format!("{path}.backup.before"),
+        "timestamp(self) < timestamp('9000-01-01T00:00:00Z')".into(),
+        "must be a time with its zone, such as 2026-03-01T12:00:00Z",
+    );
     add_for_storage(root, &format!("{path}.backup.storage"));
     add_for_storage(root, &format!("{path}.rdb"));
 }

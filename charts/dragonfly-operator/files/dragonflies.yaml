@@ -2158,8 +2158,11 @@ spec:
                         type: boolean
                       before:
                         description: Only one that was begun before this time, such as `2026-03-01T12:00:00Z`.
-                        format: date-time
+                        maxLength: 40
                         type: string
+                        x-kubernetes-validations:
+                        - message: must be a time with its zone, such as 2026-03-01T12:00:00Z
+                          rule: timestamp(self) < timestamp('9000-01-01T00:00:00Z')
                       id:
                         description: The backup's id, which is the name of its folder.
                         type: string

@@ -58,8 +58,11 @@ spec:
                       allowFewerKeys:
                         type: boolean
                       before:
-                        format: date-time
+                        maxLength: 40
                         type: string
+                        x-kubernetes-validations:
+                        - message: must be a time with its zone, such as 2026-03-01T12:00:00Z
+                          rule: timestamp(self) < timestamp('9000-01-01T00:00:00Z')
                       id:
                         type: string
                       instance:

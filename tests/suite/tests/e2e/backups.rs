@@ -41,6 +41,7 @@ async fn bad_input_is_refused_with_its_cure() -> Result<()> {
             (with(json!({"storage": storage("a"), "schedule": "daily"})), "@daily"),
             (with(json!({"storage": storage("a"), "retention": {"maxAge": "6m"}})), "such as 12h"),
             (with_volumes(json!({"bootstrap": {"backup": {"name": "a", "id": "b"}}})), "remove storage"),
+            (with_volumes(json!({"bootstrap": {"backup": {"before": "2026-03-01 12:00"}}})), "such as 2026-03-01T12:00:00Z"),
             (with_volumes(json!({"bootstrap": {}})), "needs a source"),
         ];
         for (object, cure) in specs.map(|(spec, cure)| (manifest("cache", spec), cure)).into_iter().chain([(restore, "set spec.confirm")]) {

@@ -67,11 +67,11 @@ async fn a_clone_waits_out_a_missing_and_an_altered_backup_and_keeps_its_data_af
 }
 
 #[tokio::test]
-#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
+#[cfg_attr(not(real_server), ignore = "the stand-in cannot save that much")]
 async fn a_named_backup_that_is_too_large_loads_once_there_is_room_and_never_again() -> Result<()> {
     scenario("oversized", async |namespace| {
         let cache = Instance::with_backups(namespace, json!({})).await?;
-        cache.connect().await?.fill(330, 100_000).await?;
+        cache.connect().await?.run("DEBUG POPULATE 3300 fill 100000 RAND").await?;
         let backup = cache.back_up().await?;
         backup.completes().await?;
         namespace.kubectl("delete dragonfly cache").await?;
