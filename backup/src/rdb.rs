@@ -17,7 +17,7 @@ pub fn check_header(header: &[u8]) -> Result<(), Failure> {
             "rdb.url: that is no RDB file. If it is compressed, unpack it first.".into()
         }
         _ => format!(
-            "rdb.url: Dragonfly loads the formats REDIS0005 to REDIS0012, and this is {text}. From Valkey, follow the running server with spec.replicaOf. From Redis, have it write an append-only file with aof-use-rdb-preamble no, and send that through redis-cli --pipe."
+            "rdb.url: Dragonfly loads the formats REDIS0005 to REDIS0012, and this is {text}. From Valkey, follow the running server with spec.replicaOf. From Redis, have it write an append-only file with aof-use-rdb-preamble no, and send those commands to the Service, as docs/moving-in.md shows."
         ),
     };
     Err(Failure::new("UnsupportedFormat", message))
@@ -82,7 +82,7 @@ mod tests {
         assert!(check_header(b"REDIS0012").is_ok());
         for header in ["REDIS0013", "VALKEY080"] {
             let message = check_header(header.as_bytes()).unwrap_err().message;
-            assert!(message.contains(header) && message.contains("--pipe"));
+            assert!(message.contains(header) && message.contains("append-only"));
         }
         assert!(check_header(b"\x1f\x8b\x08").unwrap_err().message.contains("unpack"));
     }
