@@ -42,15 +42,17 @@ pub fn condition(facts: &Facts, latest: &BackupsStatus) -> Option<Finding> {
     Some(failed.or_else(cleanup).unwrap_or_else(fine))
 }
 
-/// While it is tried again, the last failure says more than the progress.
+/// Until another attempt is loading, the last failure says more than the progress.
 pub fn bootstrap(facts: &Facts) -> Finding {
     let mut attempts: Vec<_> = (facts.runs.restores.iter())
         .filter(|run| {
             run.purpose() == Some(purpose::BOOTSTRAP) && run.is_for(&facts.state.resource)
         })
         .collect();
-    attempts
-        .sort_by_key(|run| (run.status().phase == Some(Phase::Failed), run.creation_timestamp()));
+    attempts.sort_by_key(|run| {
+        let is_in = |phase| run.status().phase == Some(phase);
+        (is_in(Phase::Loading), is_in(Phase::Failed), run.creation_timestamp())
+    });
     let message = match attempts.last().map(|run| run.status()) {
         Some(status) if status.phase == Some(Phase::Failed) => format!(
             "spec.bootstrap: {} Nothing is served until an attempt works. To start empty, remove the field.",

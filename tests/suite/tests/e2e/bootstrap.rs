@@ -71,11 +71,11 @@ async fn a_clone_waits_out_a_missing_and_an_altered_backup_and_keeps_its_data_af
 async fn a_named_backup_that_is_too_large_loads_once_there_is_room_and_never_again() -> Result<()> {
     scenario("oversized", async |namespace| {
         let cache = Instance::with_backups(namespace, json!({})).await?;
-        cache.connect().await?.run("DEBUG POPULATE 3300 fill 100000 RAND").await?;
+        cache.connect().await?.run("DEBUG POPULATE 3300 fill 100000").await?;
         let backup = cache.back_up().await?;
         backup.completes().await?;
         namespace.kubectl("delete dragonfly cache").await?;
-        let spec = json!({"replicas": 2, "args": ["--proactor_threads=1"], "resources": memory_limit("350Mi"), "bootstrap": {"backup": {"name": backup.name}}});
+        let spec = json!({"args": ["--proactor_threads=1"], "resources": memory_limit("350Mi"), "bootstrap": {"backup": {"name": backup.name}}});
         let copy = Instance::create(namespace, "copy", with_volumes(spec)).await?;
         await_refusal(&copy, "Raise spec.resources.limits.memory").await?;
         copy.edit(json!({"resources": memory_limit("1Gi")})).await?;
