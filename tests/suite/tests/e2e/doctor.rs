@@ -171,6 +171,7 @@ async fn it_finds_nothing_on_a_healthy_instance_on_a_busy_machine() -> Result<()
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn a_report_has_what_helps_and_no_secret() -> Result<()> {
     scenario("report", async |namespace| {
         namespace.secret("auth", json!({"password": "hunter1"})).await?;

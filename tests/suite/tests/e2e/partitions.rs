@@ -140,6 +140,7 @@ async fn the_self_fence_is_lifted_if_nobody_took_over_and_spares_those_it_should
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn with_only_an_older_copy_left_a_person_chooses() -> Result<()> {
     alone("choice", async |namespace, operator| {
         let node = operator.other_node().await?;

@@ -57,6 +57,7 @@ async fn a_new_password_reaches_every_pod_and_the_old_one_ends_after_the_overlap
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn an_empty_password_opens_no_pod_even_if_the_operator_knows_no_other() -> Result<()> {
     alone("emptied", async |namespace, operator| {
         let cache = Instance::with_password(namespace).await?;

@@ -49,6 +49,7 @@ async fn a_scale_down_past_the_master_hands_over_even_during_a_rollout() -> Resu
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn scaling_to_zero_and_back_to_fewer_pods_keeps_every_write() -> Result<()> {
     scenario("zero", async |namespace| {
         let spec = json!({"replicas": 3, "snapshot": {"persistentVolumeClaimSpec": claim()}, "claimRetention": {"whenScaled": "Delete"}});

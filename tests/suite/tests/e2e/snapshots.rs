@@ -159,6 +159,7 @@ async fn snapshots_are_saved_on_request_and_pruned_to_a_count_or_to_fit() -> Res
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn a_damaged_snapshot_is_named_with_a_way_out_that_works() -> Result<()> {
     scenario("damaged", async |namespace| {
         let cache = Instance::with_keys(namespace, with_claims(2)).await?;

@@ -86,6 +86,7 @@ async fn a_user_follows_every_edit_restart_and_failover_with_one_pod_out_of_reac
 }
 
 #[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn a_user_that_is_deleted_while_no_operator_runs_is_removed_and_the_files_users_stay()
 -> Result<()> {
     alone("revoked", async |namespace, operator| {
