@@ -121,6 +121,17 @@ async fn each_kind_of_damage_is_named_and_no_older_backup_stands_in() {
 }
 
 #[tokio::test]
+async fn a_manifest_that_leaves_a_shard_out_is_damaged() {
+    let case = Case::new();
+    case.add(OWN, &[id(1)]).await;
+    let folder = format!("{OWN}/{}", id(1));
+    let mut read = manifest::Manifest::read(&case.bucket, &folder).await.unwrap().unwrap();
+    read.files.pop();
+    case.alter(1, "manifest.json", Some(&json!(read).to_string())).await;
+    assert_eq!(reason(case.fetch(json!({}), 100).await), "BackupDamaged");
+}
+
+#[tokio::test]
 async fn the_newest_complete_backup_that_fits_is_chosen() {
     let (case, safety) = (Case::new(), id(4) + "-safety");
     let anywhere = json!({"storage": {"url": ""}});
