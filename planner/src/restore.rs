@@ -55,11 +55,16 @@ pub(crate) fn under_way(record: &Record) -> Option<&RecordedRestore> {
     record.restore.as_ref().filter(|restore| !restore.ended)
 }
 
+/// The pod that is to load, if it answers and is not terminating.
+pub(crate) fn loader<'a>(seen: &'a Observed, name: &str) -> Option<Answering<'a>> {
+    seen.live().find(|live| live.id.name == name && !live.terminating)
+}
+
 /// `usual` plans for an instance with no restore.
 pub(crate) fn plan(view: &View, usual: fn(&View) -> Plan) -> Plan {
     let Some(restore) = under_way(view.record) else { return begin(view, usual(view)) };
     let seen = view.seen;
-    let loader = seen.live().find(|live| live.id.name == restore.pod && !live.terminating);
+    let loader = loader(seen, &restore.pod);
     if loader.is_some_and(|live| live.server.is_master() && live.server.open) {
         let idle = Plan::idle(seen, Verdict::Waiting(Wait::Loading(vec![restore.pod.clone()])));
         let failed = failed(view, restore, "something else has let clients onto the pod");

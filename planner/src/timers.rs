@@ -136,9 +136,8 @@ impl Timers {
             holding.push(Since::electable(view));
         }
         holding.extend(self.ended(seen));
-        let answers =
-            |name: &str| seen.live().any(|live| live.id.name == name && !live.terminating);
-        let stalled = restore::under_way(record).filter(|restore| !answers(&restore.pod));
+        let stalled =
+            restore::under_way(record).filter(|it| restore::loader(seen, &it.pod).is_none());
         holding.extend(stalled.map(|restore| Since::LoaderAbsent(restore.uid.clone())));
         let request = seen.pending_switchover().filter(|_| !seen.paused);
         holding.extend(request.map(|request| Since::Switchover(request.into())));
