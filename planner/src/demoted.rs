@@ -47,7 +47,9 @@ impl Demoted {
         let (mut known, mut routed) =
             (std::mem::take(&mut self.pods), std::mem::take(&mut self.routed));
         for member in seen.members.iter().filter(|pod| !pod.is(&record.master) && !record.standby) {
-            if member.is(&record.successor) && seen.is_pinned_to(member) {
+            // The label counts too, since the Service that led to it may have been deleted.
+            let is_routed = seen.is_pinned_to(member) || member.is_labelled_master();
+            if member.is(&record.successor) && is_routed {
                 self.routed.insert(member.id.uid.clone(), now);
                 continue;
             }

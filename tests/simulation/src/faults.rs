@@ -2,6 +2,7 @@
 
 use dragonfly_api::Record;
 
+use crate::Violation;
 use crate::dragonfly::Keys;
 use crate::kubernetes::Firewall;
 use crate::operator::{Operator, ordinal};
@@ -126,6 +127,16 @@ impl World {
                 format!("the snapshot of df-{pod} loses a file")
             }
         }
+    }
+
+    /// A sibling's `REPLICAOF` may be slow to arrive, while the pauses end and both masters journal.
+    pub fn delay_follow(&mut self, ordinal: usize) -> Result<(), Violation> {
+        let is_sibling = self.process(ordinal).is_some_and(|process| process.priority < 0);
+        if !(is_sibling && self.faulty && self.dice.bool()) {
+            return Ok(());
+        }
+        self.tell(|_| format!("FAULT: the REPLICAOF of df-{ordinal} is late"));
+        (0..40).try_for_each(|_| self.run_clients().and_then(|()| self.replicate(ordinal)))
     }
 
     fn disturb_operator(&mut self) -> String {

@@ -253,7 +253,7 @@ impl World {
     }
 
     /// Clients connect through the Service, and stay on whichever pod they reached.
-    fn run_clients(&mut self) -> Result<(), Violation> {
+    pub fn run_clients(&mut self) -> Result<(), Violation> {
         let stale = self.stale_route.as_ref().filter(|(_, until)| self.now < *until);
         let stale = stale.and_then(|(uid, _)| {
             let is_it =

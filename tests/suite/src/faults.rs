@@ -106,17 +106,17 @@ pub async fn with_late_proxy(
     lab("daemon-signal control kube-proxy CONT").await.map(drop)
 }
 
-/// Waits until the tests' own kube-proxy applies a change, and says how long that took.
-pub async fn await_current_proxy(namespace: &Namespace) -> Result<Duration> {
-    let (port, began) = (fastrand::u16(1024..), Instant::now());
-    let spec = json!({"ports": [{"port": port}]});
+/// Waits until a pod's new label has passed the EndpointSlice controller and the tests' own
+/// kube-proxy, and says how long that took.
+pub async fn await_current_routes(instance: &Instance) -> Result<Duration> {
+    let (namespace, port, began) = (&instance.namespace, fastrand::u16(1024..), Instant::now());
+    let (pod, labels) = (instance.master().await?, json!({"probe": port.to_string()}));
+    namespace.patch_now("Pod", &pod, json!({"metadata": {"labels": labels}})).await?;
+    let spec = json!({"selector": labels, "ports": [{"port": port}]});
     namespace.apply(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "probe"}, "spec": spec})).await?;
-    eventually("kube-proxy is up to date", async || {
-        ensure!(
-            run("iptables-save", &["-t", "filter"], "")
-                .await?
-                .contains(&format!("--dport {port} "))
-        );
+    let rule = format!("-> {}:{port}", instance.ip(&pod).await?);
+    eventually("the routes are up to date", async || {
+        ensure!(run("iptables-save", &["-t", "nat"], "").await?.contains(&rule));
         Ok(began.elapsed())
     })
     .await

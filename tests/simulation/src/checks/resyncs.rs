@@ -9,6 +9,22 @@ use crate::world::World;
 use dragonfly_planner::{Plan, Step, SyncState, Verdict};
 
 impl World {
+    /// A replica whose mark is taken off must be an exact copy.
+    pub fn check_proven(&self, ordinal: usize) -> Result<(), Violation> {
+        let Some(replica) = self.process(ordinal).filter(|it| it.priority >= 0) else {
+            return Ok(());
+        };
+        let master = self.processes().find(|(_, it)| it.is_master() && replica.is_attached_to(it));
+        let differs = master.is_some_and(|(_, master)| {
+            let mut caught_up = replica.clone();
+            caught_up.replicate(Some(master), true);
+            caught_up.keys != master.keys
+        });
+        self.require(!differs, || {
+            format!("Lossless when planned: the partial sync of df-{ordinal} is not exact")
+        })
+    }
+
     /// A plan may flush the last spare copy only when no other pod is being filled meanwhile.
     pub fn check_resyncs(
         &self,

@@ -237,7 +237,8 @@ impl Connection {
             ["CONFIG", "SET", "masteruser" | "masterauth", ""] => {}
             ["CLIENT", "KILL", "LADDR", _] => process.clients = false,
             ["CONFIG", "SET", "replica_priority", value] => {
-                process.priority = value.parse().unwrap()
+                process.priority = value.parse().unwrap();
+                world.check_proven(ordinal)?;
             }
             ["CLIENT", "PAUSE", millis, _] => {
                 process.paused_until =
@@ -260,6 +261,8 @@ impl Connection {
                 world.truth.note_promotion(&before);
             }
             ["REPLICAOF", host, _] => {
+                world.delay_follow(ordinal)?;
+                let process = world.process_mut(ordinal).unwrap();
                 process.pending_follow = Some((network::ip(host.parse().unwrap()), now));
                 world.replicate(ordinal)?;
             }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use dragonfly_suite::cluster::{Namespace, Operator, server_in_use};
-use dragonfly_suite::faults::{await_current_proxy, await_no_strays};
+use dragonfly_suite::faults::{await_current_routes, await_no_strays};
 use dragonfly_suite::instance::{Instance, claim};
 use dragonfly_suite::load::{Load, Target};
 use dragonfly_suite::{eventually, throughout};
@@ -64,12 +64,9 @@ async fn play(
             random.shuffle(&mut deck);
         }
         let event = deck.pop().context("no event has such a name")?;
-        // After an outage its watches wait up to a minute, which would add to the next pause.
-        let proxy_was_late = await_current_proxy(&stage.cache.namespace).await?;
-        println!(
-            "{:>5}s {event:?}, after {proxy_was_late:.1?} for kube-proxy",
-            began.elapsed().as_secs()
-        );
+        // After an outage Kubernetes' watches wait up to a minute, which would add to the next pause.
+        let late = await_current_routes(&stage.cache).await?;
+        println!("{:>5}s {event:?}, after {late:.1?} for the routes", began.elapsed().as_secs());
         let before = (stage.cache.master().await?, stage.cache.uids().await?);
         let load = Load::start(Target::Address(stage.cache.cluster_ip().await?), PATIENCE).await?;
         // What every pod has by now must outlast any fault.
