@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{BackupChoice, BackupInfo, BackupRetention, BackupStorage};
+use crate::{BackupChoice, BackupInfo, BackupRetention, BackupStorage, Slots};
 
 /// The variable that has the endpoint's CA.
 pub const CA_VARIABLE: &str = "BUCKET_CA";
@@ -18,6 +18,13 @@ pub const BACKUP_PREFIX: &str = "_backup-";
 pub const RESTORE_PREFIX: &str = "_restore-";
 /// Ends the id of a backup that a restore made of the data which it replaced.
 pub const SAFETY_SUFFIX: &str = "-safety";
+/// The reason, and its two messages, for a backup of a cluster in an instance or the reverse.
+pub const OTHER_KIND: &str = "OtherKind";
+#[doc(hidden)]
+pub const OF_A_CLUSTER: &str =
+    "That is the backup of a cluster. Restore it into a DragonflyCluster.";
+#[doc(hidden)]
+pub const NOT_OF_A_CLUSTER: &str = "That is not the backup of a cluster. Restore it into a Dragonfly, and name that in a new cluster's spec.firstShard.";
 
 /// One Job's work.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,6 +59,17 @@ pub struct Download {
     pub maxmemory: Option<i64>,
     /// As in [`BackupChoice`].
     pub allow_fewer_keys: bool,
+    /// The shard to fetch, of a cluster's backup.
+    #[serde(default)]
+    pub shard: Option<usize>,
+    /// The slot map that it must have been made with, unless this is empty.
+    #[serde(default)]
+    pub slots: Vec<Slots>,
+}
+
+/// The folder of one shard, inside that of a cluster's backup.
+pub fn shard_folder(number: usize, shards: usize) -> String {
+    format!("shard-{number}-of-{shards}")
 }
 
 /// Picks one thing in a bucket.

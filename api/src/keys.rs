@@ -19,11 +19,18 @@ pub const SYNCED_REPLICA: &str = "dragonflydb.io/synced-replica";
 pub const SERVICE: &str = "dragonflydb.io/service";
 /// Begins a label that tells an instance's pods from strangers that carry their other labels.
 pub const MEMBER_PREFIX: &str = "dragonflydb.io/member-";
-/// Label on the backups and restores that the operator makes: `schedule`, `safety`, `test` or `bootstrap`.
+/// Label on the backups and restores that the operator makes: `schedule`, `safety`, `test`,
+/// `bootstrap` or `shard`.
 pub const PURPOSE: &str = "dragonflydb.io/purpose";
 /// Label on the Jobs of backups and restores, and on their pods: the instance's name.
 pub const JOB_OF: &str = "dragonflydb.io/job-of";
+/// Label on a cluster's shards, their pods and its Service: the cluster's name.
+pub const CLUSTER: &str = "dragonflydb.io/cluster";
 
+/// Annotation on a `DragonflyCluster`: each new value evens out the shards' memory once.
+pub const REBALANCE: &str = "dragonflydb.io/rebalance";
+/// Annotation on shards and their PVCs: a copy of `status.slotMap` that outlives the cluster.
+pub const SLOT_MAP: &str = "dragonflydb.io/slot-map";
 /// Annotation on a backup or a restore that has ended: a copy of its status, which Velero keeps.
 pub const OUTCOME: &str = "dragonflydb.io/outcome";
 /// Annotation on a `Dragonfly`: a pod's name or `best`, then optionally `@` and any text. Each new

@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BackupStorage, RestoreSource, condition};
+use crate::{BackupStorage, RestoreSource, Slots, condition};
 
 /// A request for one backup.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -25,7 +25,7 @@ use crate::{BackupStorage, RestoreSource, condition};
     printcolumn = r#"{"name": "Message", "type": "string", "priority": 1, "jsonPath": ".status.conditions[?(@.type==\"Complete\")].message"}"#
 )]
 pub struct DragonflyBackupSpec {
-    /// A Dragonfly in this namespace that has `spec.backup`.
+    /// A Dragonfly or DragonflyCluster in this namespace that has a bucket.
     #[schemars(length(min = 1, max = 63))]
     pub instance: String,
 }
@@ -50,7 +50,7 @@ pub struct DragonflyBackupSpec {
 )]
 #[serde(rename_all = "camelCase")]
 pub struct DragonflyRestoreSpec {
-    /// A Dragonfly in this namespace.
+    /// A Dragonfly or DragonflyCluster in this namespace.
     #[schemars(length(min = 1, max = 63))]
     pub instance: String,
     /// The instance's name again, since all of its data is replaced. A test needs none.
@@ -162,6 +162,13 @@ pub struct BackupInfo {
     /// The version of that server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server_version: Option<String>,
+    /// How many shards the backup of a cluster has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>")]
+    pub shards: Option<usize>,
+    /// Their slots. A very long list is only in the manifest.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub slots: Vec<Slots>,
 }
 
 /// The latest of an instance's backups and tests.

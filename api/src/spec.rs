@@ -18,7 +18,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Backup, ClaimRetention, ConnectionSecret, DragonflyStatus, Failover, HeadlessService,
-    PodTemplatePatch, ReplicaOf, RestoreSource, Rollout, ServiceSpec, Setting, cron, failover,
+    PodTemplatePatch, ReplicaOf, RestoreSource, Rollout, ServiceSpec, Setting, ShardOf, cron,
+    failover,
 };
 
 /// The desired state of an instance.
@@ -105,6 +106,9 @@ pub struct DragonflySpec {
     /// instance. An instance that has data of its own refuses it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replica_of: Option<ReplicaOf>,
+    /// Set by the operator on the shards of a `DragonflyCluster`. It turns cluster mode on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard_of: Option<ShardOf>,
     /// Where and when snapshots are saved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<Snapshot>,

@@ -272,6 +272,8 @@ pub mod condition {
     pub const SNAPSHOTS: &str = "Snapshots";
     /// The last backup, and the last test of one, worked. Only instances with `spec.backup` have this.
     pub const BACKUPS: &str = "Backups";
+    /// Each shard of a cluster has its share of the slots, and none are moving.
+    pub const BALANCED: &str = "Balanced";
     /// A backup or a restore has worked.
     pub const COMPLETE: &str = "Complete";
     /// A backup or a restore has ended, and not worked.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::{DragonflySpec, ServiceSpec, cron, failover, given, keys, limits, quantity};
 
 /// A pod's `controller-revision-hash` label is the name, a dash and up to 10 characters.
-const LONGEST_NAME: usize = 63 - 11;
+pub(crate) const LONGEST_NAME: usize = 63 - 11;
 const RESERVED_PORTS: [i32; 2] = [6379, 9999];
 
 pub(crate) const ROLE_CURE: &str =

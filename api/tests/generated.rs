@@ -30,8 +30,10 @@ fn the_field_reference_matches_the_types() -> Result<()> {
 }
 
 #[test]
-fn the_crd_fits_the_annotation_of_kubectl_apply() -> Result<()> {
-    let size = serde_json::to_vec(&crd::definition())?.len();
-    ensure!(size < 262_144, "{size} bytes");
+fn each_crd_fits_the_annotation_of_kubectl_apply() -> Result<()> {
+    for crd in crd::all() {
+        let size = serde_json::to_vec(&crd)?.len();
+        ensure!(size < 262_144, "{} has {size} bytes", crd.spec.names.plural);
+    }
     Ok(())
 }

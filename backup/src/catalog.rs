@@ -1,11 +1,14 @@
 //! Finds backups in a bucket, by their paths: `<namespace>/<instance>/<its UID>/<id>/<file>`.
+//! A cluster's has a folder for each shard, between the id and the files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 
 use anyhow::{Result, bail};
-use dragonfly_api::job::{Failure, SAFETY_SUFFIX, id_time};
-use dragonfly_api::{BackupChoice, given};
+use dragonfly_api::job::{
+    Failure, NOT_OF_A_CLUSTER, OF_A_CLUSTER, OTHER_KIND, SAFETY_SUFFIX, id_time, shard_folder,
+};
+use dragonfly_api::{BackupChoice, given, limits};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::bucket::Bucket;
@@ -24,8 +27,27 @@ pub struct Folder {
     instance: String,
 }
 
-/// The sizes of a folder's files, by name.
+/// The sizes of a folder's files, by their paths in it.
 pub type Files = BTreeMap<String, u64>;
+
+/// How many shards it is of, if it is a cluster's.
+fn shards(files: &Files) -> Option<usize> {
+    let count = |path: &String| path.split_once('/')?.0.split_once("-of-")?.1.parse().ok();
+    files.keys().find_map(count).filter(|count| (1..=limits::SHARDS).contains(count))
+}
+
+/// What begins the paths of each snapshot's files: nothing, or a shard's folder.
+pub fn snapshots(files: &Files) -> Vec<String> {
+    let folders = |count| (0..count).map(|number| shard_folder(number, count) + "/").collect();
+    shards(files).map_or(vec![String::new()], folders)
+}
+
+/// The path of one shard's files, in the cluster's backup at `path`.
+pub async fn shard_path(bucket: &Bucket, path: &str, number: usize) -> Result<String> {
+    let all = list(bucket, path).await?;
+    let count = all.values().find_map(shards).unwrap_or_default();
+    Ok(format!("{path}/{}", shard_folder(number, count)))
+}
 
 impl Folder {
     pub fn is_safety_backup(&self) -> bool {
@@ -38,21 +60,30 @@ pub async fn list(bucket: &Bucket, below: &str) -> Result<BTreeMap<Folder, Files
     bucket.promptly(objects.as_mut().peek()).await?;
     let mut all = BTreeMap::<_, Files>::new();
     while let Some(object) = objects.try_next().await? {
-        let parts: Vec<_> = object.location.as_ref().split('/').collect();
-        let [.., namespace, name, _, id, file] = parts[..] else { continue };
+        let mut parts: Vec<_> = object.location.as_ref().split('/').collect();
+        let mut file = parts.pop().unwrap_or_default().to_owned();
+        if let Some(shard) = parts.pop_if(|folder| folder.starts_with("shard-")) {
+            file = format!("{shard}/{file}");
+        }
+        let [.., namespace, name, _, id] = parts[..] else { continue };
         let is_id = id.split_once("Z-").is_some_and(|(time, _)| time.len() == 15);
-        let below = parts.iter().take(parts.len() - 1).skip(bucket.root.parts().count());
+        let below = parts.iter().skip(bucket.root.parts().count());
         let path = below.copied().collect::<Vec<_>>().join("/");
         if is_id && !path.is_empty() {
             let folder = Folder { id: id.into(), path, instance: format!("{namespace}/{name}") };
-            all.entry(folder).or_default().insert(file.into(), object.size);
+            all.entry(folder).or_default().insert(file, object.size);
         }
     }
     Ok(all)
 }
 
 /// The path of the newest that fits. `own` is the instance that is to load it.
-pub async fn choose(bucket: &Bucket, choice: &BackupChoice, own: &str) -> Result<String> {
+pub async fn choose(
+    bucket: &Bucket,
+    choice: &BackupChoice,
+    own: &str,
+    is_for_cluster: bool,
+) -> Result<String> {
     let named = given(&choice.instance).map(|name| match own.split_once('/') {
         Some((namespace, _)) if !name.contains('/') => format!("{namespace}/{name}"),
         _ => name.into(),
@@ -72,7 +103,11 @@ pub async fn choose(bucket: &Bucket, choice: &BackupChoice, own: &str) -> Result
         }
         all.retain(|folder, _| folder.instance == own);
     }
-    let is_complete = |(_, files): &(&Folder, &Files)| files.contains_key(manifest::NAME);
+    let is_complete = |(_, files): &(&Folder, &Files)| {
+        snapshots(files)
+            .iter()
+            .all(|prefix| files.contains_key(&format!("{prefix}{}", manifest::NAME)))
+    };
     let complete = || all.iter().rev().filter(is_complete).map(|(folder, _)| folder);
     let limit = choice.before.as_ref().map(|time| id_time(time.0));
     let fits = |folder: &&Folder| {
@@ -81,6 +116,12 @@ pub async fn choose(bucket: &Bucket, choice: &BackupChoice, own: &str) -> Result
             && limit.as_ref().is_none_or(|limit| folder.id < *limit)
     };
     if let Some(folder) = complete().find(fits) {
+        if all.get(folder).and_then(shards).is_some() != is_for_cluster {
+            bail!(Failure::new(
+                OTHER_KIND,
+                if is_for_cluster { NOT_OF_A_CLUSTER } else { OF_A_CLUSTER }
+            ));
+        }
         return Ok(folder.path.clone());
     }
     let whose = named.map(|name| format!(" of {name}")).unwrap_or_default();

@@ -24,12 +24,25 @@ pub async fn run(bucket: &Bucket, staged: &Staged, wanted: &Download) -> Result<
     let folder = match &wanted.selection {
         Selection::Rdb => return fetch_rdb(bucket, staged).await,
         Selection::Folder(folder) => folder.clone(),
-        Selection::Newest(choice, own) => catalog::choose(bucket, choice, own).await?,
+        Selection::Newest(choice, own) => {
+            catalog::choose(bucket, choice, own, wanted.shard.is_some()).await?
+        }
+    };
+    let folder = match wanted.shard {
+        Some(number) => catalog::shard_path(bucket, &folder, number).await?,
+        None => folder,
     };
     let Some(Manifest { mut backup, files, .. }) = Manifest::read(bucket, &folder).await? else {
         let message = format!("{}/{folder} no longer has a backup. Choose another.", bucket.url);
         bail!(Failure::new("BackupNotFound", message));
     };
+    if !wanted.slots.is_empty() && wanted.slots != backup.slots {
+        let message = format!(
+            "The backup {} was made when the slots were spread otherwise. Restore it into a new cluster, with spec.template.bootstrap.",
+            backup.id
+        );
+        bail!(Failure::new("OtherSlots", message));
+    }
     if let Some(most) = wanted.maxmemory.filter(|most| backup.used_memory > *most) {
         let (id, needed, most) = (&backup.id, (backup.used_memory >> 20) + 1, most >> 20);
         let message = format!(

@@ -22,9 +22,12 @@ use dragonfly_api::job::{Action, Outcome, Report, Task};
 use bucket::Bucket;
 use staged::Staged;
 
+/// Kubernetes keeps 4,096 bytes of a termination message.
+const LONGEST_MAP: usize = 2500;
+
 async fn run(Task { storage, stem, action }: Task) -> Result<Report> {
     let (staged, bucket) = (Staged(stem), || Bucket::open(&storage, &std::env::vars().collect()));
-    let backup = match action {
+    let mut backup = match action {
         Action::Upload(backup) => upload::run(&bucket()?, &staged, backup).await?,
         Action::Download(wanted) => download::run(&bucket()?, &staged, &wanted).await?,
         Action::Test(wanted) => {
@@ -37,6 +40,9 @@ async fn run(Task { storage, stem, action }: Task) -> Result<Report> {
             return Ok(Report { backup: None, pruned: prune::run(&bucket()?, &prune, now).await? });
         }
     };
+    if serde_json::to_string(&backup.slots)?.len() > LONGEST_MAP {
+        backup.slots.clear();
+    }
     Ok(Report { backup: Some(backup), pruned: Vec::new() })
 }
 

@@ -12,7 +12,7 @@ use crate::manifest::{self, Manifest};
 /// Their ids must fit the termination message. The rest go after the next backup.
 const MOST_AT_ONCE: usize = 100;
 
-#[derive(PartialEq)]
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum State {
     Good,
     Damaged,
@@ -46,12 +46,29 @@ pub async fn run(bucket: &Bucket, prune: &Prune, now: Timestamp) -> Result<Vec<S
     Ok(pruned)
 }
 
+/// A cluster's is as good as its worst shard.
 async fn state(bucket: &Bucket, folder: &Folder, files: &Files) -> Result<State> {
-    Ok(match Manifest::read(bucket, &folder.path).await {
+    let mut worst = State::Good;
+    for prefix in catalog::snapshots(files) {
+        worst = worst.max(snapshot_state(bucket, folder, &prefix, files).await?);
+    }
+    Ok(worst)
+}
+
+async fn snapshot_state(
+    bucket: &Bucket,
+    folder: &Folder,
+    prefix: &str,
+    files: &Files,
+) -> Result<State> {
+    let path = format!("{}/{prefix}", folder.path);
+    Ok(match Manifest::read(bucket, path.trim_end_matches('/')).await {
         Ok(None) => State::Incomplete,
         Ok(Some(manifest)) => {
             let mut listed = manifest.files.iter();
-            match listed.all(|file| files.get(&file.name) == Some(&file.bytes)) {
+            match listed
+                .all(|file| files.get(&format!("{prefix}{}", file.name)) == Some(&file.bytes))
+            {
                 true => State::Good,
                 false => State::Damaged,
             }
@@ -66,8 +83,12 @@ async fn state(bucket: &Bucket, folder: &Folder, files: &Files) -> Result<State>
 
 /// The manifest first, so that what is left of an interrupted deletion is no backup.
 async fn delete(bucket: &Bucket, folder: &Folder, files: &Files) -> Result<()> {
-    let manifest = files.keys().filter(|name| *name == manifest::NAME);
-    for name in manifest.chain(files.keys().filter(|name| name.starts_with(manifest::STEM))) {
+    let named = |begins: &'static str| {
+        files.keys().filter(move |path| {
+            path.rsplit('/').next().is_some_and(|name| name.starts_with(begins))
+        })
+    };
+    for name in named(manifest::NAME).chain(named(manifest::STEM)) {
         bucket.store.delete(&bucket.path(&format!("{}/{name}", folder.path))?).await?;
     }
     Ok(())

@@ -68,7 +68,13 @@ impl Case {
 
     async fn fetch(&self, choice: Value, maxmemory: i64) -> Result<String> {
         let selection = Selection::Newest(serde_json::from_value(choice)?, "shop/cache".into());
-        let wanted = Download { selection, maxmemory: Some(maxmemory), allow_fewer_keys: false };
+        let wanted = Download {
+            selection,
+            maxmemory: Some(maxmemory),
+            allow_fewer_keys: false,
+            shard: None,
+            slots: Vec::new(),
+        };
         Ok(download::run(&self.bucket, &self.staged("_restore-1"), &wanted).await?.id)
     }
 

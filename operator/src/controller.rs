@@ -1,4 +1,5 @@
-//! Watches the cluster and runs one task for each instance. It acts only while this process leads.
+//! Watches the cluster and runs one task for each instance and each `DragonflyCluster`.
+//! It acts only while this process leads.
 //!
 //! kube's `Controller` is not used: its one store cannot span a list of namespaces, its triggers
 //! share one back-off, and a panic in one reconcile ends them all.
@@ -26,7 +27,7 @@ use crate::k8s::secrets::Secrets;
 pub use crate::released::storage;
 use crate::telemetry::gauges::Gauges;
 use crate::telemetry::metrics::Metrics;
-use crate::user;
+use crate::{cluster, user};
 
 pub struct Controller {
     context: Arc<Context>,
@@ -111,7 +112,22 @@ async fn run_tasks(
     changes: &mut mpsc::UnboundedReceiver<Key>,
 ) {
     let mut tasks = HashMap::<Key, Task>::new();
+    let mut clusters = HashMap::<Key, cluster::Task>::new();
     let mut wake = |key: Key| {
+        let uid = context.clusters.get(&key, &key.name).and_then(|cluster| cluster.uid());
+        if clusters.get(&key).is_some_and(|task| Some(&task.uid) != uid.as_ref()) {
+            clusters.remove(&key);
+        }
+        if let Some(uid) = uid {
+            let start = || cluster::Task::start(context.clone(), key.clone(), uid);
+            clusters.entry(key.clone()).or_insert_with(start);
+        }
+        for (own, task) in clusters.iter().filter(|(own, _)| own.namespace == key.namespace) {
+            if context.clusters.get(own, &own.name).is_some_and(|it| it.is_concerned_by(&key.name))
+            {
+                task.wake();
+            }
+        }
         if key == key.whole_namespace() {
             context.user_reports.enqueue(&key.namespace, Duration::ZERO);
             let concerned =
@@ -127,7 +143,8 @@ async fn run_tasks(
             tasks.entry(key.clone()).or_insert_with(start).wake();
         }
     };
-    context.instances.keys().into_iter().chain(context.users.keys()).for_each(&mut wake);
+    let known = [context.instances.keys(), context.clusters.keys(), context.users.keys()];
+    known.into_iter().flatten().for_each(&mut wake);
     while let Some(key) = changes.recv().await {
         wake(key);
     }

@@ -1,6 +1,7 @@
 //! The operator. `CONTRIBUTING.md` has the map of the code; start at [`instance::reconcile`].
 
 pub mod build;
+mod cluster;
 pub mod controller;
 pub mod endpoints;
 pub mod flags;

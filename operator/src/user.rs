@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use dragonfly_api::{
-    Binding, DragonflyUser, DragonflyUserStatus, Problem, UserOnInstance, condition,
+    Binding, DragonflyUser, DragonflyUserStatus, Problem, UserOnInstance, condition, keys,
 };
 use futures::{Stream, StreamExt};
 use k8s_openapi::jiff::Timestamp;
@@ -126,7 +126,12 @@ async fn keep_secrets(
     }
     let wanted = user.spec.connection_secret.as_ref().map(|secret| secret.name(&user.name_any()));
     if let Some(name) = &wanted {
-        if instances.len() > 1 {
+        let cluster_of = |key: &Key| {
+            let name = context.instances.get(key, &key.name)?.labels().get(keys::CLUSTER)?.clone();
+            Some(Key { name, ..key.clone() })
+        };
+        let reached = cluster_of(key).unwrap_or(key.clone());
+        if instances.iter().any(|other| cluster_of(other).unwrap_or(other.clone()) != reached) {
             let cure =
                 "it can lead to only one instance; select one, and make a user for each other";
             return Err(Failure::Problem(Problem::invalid("spec.connectionSecret", cure)));
@@ -139,7 +144,7 @@ async fn keep_secrets(
         else {
             return Ok(had);
         };
-        let data = connection_data(context, key, spec, user.username(), &password).await?;
+        let data = connection_data(context, &reached, spec, user.username(), &password).await?;
         credentials.keep_connection(name, data).await?;
     }
     credentials

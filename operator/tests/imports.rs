@@ -4,7 +4,7 @@ use std::path::Path;
 use std::{fs, io};
 
 /// A module may import those on earlier lines, and none on its own.
-const LAYERS: [&[&str]; 9] = [
+const LAYERS: [&[&str]; 10] = [
     &["k8s", "build"],
     &["instance::error", "instance::state"],
     &["instance::status"],
@@ -12,6 +12,7 @@ const LAYERS: [&[&str]; 9] = [
     &["telemetry"],
     &["instance::in_cluster", "flags"],
     &["instance::task", "user", "endpoints"],
+    &["cluster"],
     &["controller"],
     &["released"],
 ];

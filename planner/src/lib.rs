@@ -1,6 +1,7 @@
 //! Who is master, and the next safe steps: [`decide`] turns what was [`Observed`] into a [`Plan`].
 //! Nothing here has a client, a clock or randomness, so every decision can be replayed.
 
+pub mod cluster;
 mod demoted;
 mod master;
 mod observed;

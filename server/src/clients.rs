@@ -59,7 +59,11 @@ impl<'a> Client<'a> {
 
     /// A connection on which an operator sends commands.
     pub(crate) fn is_session(&self) -> bool {
-        self.is_on_admin_port() && [CLIENT_NAME, FOLLOW_NAME].contains(&self.field("name"))
+        self.is_named(CLIENT_NAME) || self.is_named(FOLLOW_NAME)
+    }
+
+    pub(crate) fn is_named(&self, name: &str) -> bool {
+        self.is_on_admin_port() && self.field("name") == name
     }
 
     pub(crate) fn is_own_script(&self) -> bool {
@@ -79,7 +83,7 @@ impl<'a> Client<'a> {
     pub(crate) fn pending_follow(&self) -> Option<Duration> {
         let idle = Duration::from_secs(self.field("idle").parse().unwrap_or_default());
         let is_running = self.field("phase") == "process" || idle <= DEADLINE;
-        (self.is_on_admin_port() && self.field("name") == FOLLOW_NAME && is_running).then_some(idle)
+        (self.is_named(FOLLOW_NAME) && is_running).then_some(idle)
     }
 }
 

@@ -119,6 +119,10 @@ impl<'a> Info<'a> {
         counts.sum::<Option<u64>>().ok_or(Error::Unreadable(what))
     }
 
+    pub(crate) fn keys_in_first_database(&self) -> u64 {
+        self.get("db0").and_then(|db| part(db, "keys")?.parse().ok()).unwrap_or(0)
+    }
+
     /// Those of the last save, which has a field such as `rdb_string` for each type.
     pub(crate) fn saved_keys(&self) -> u64 {
         let is_type =

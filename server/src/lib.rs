@@ -3,6 +3,7 @@
 pub mod acl;
 mod backup;
 mod clients;
+pub mod cluster;
 mod connection;
 mod endpoint;
 mod error;

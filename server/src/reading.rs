@@ -124,10 +124,8 @@ impl Session {
                 .max(),
         };
         let client_limit = max_clients.and_then(|limit| limit.parse().ok());
-        let lacks_slots = self.clustered
-            && serving
-            && (self.ask::<String>(&["CLUSTER", "INFO"]).await)
-                .is_ok_and(|state| state.contains("cluster_slots_assigned:0\r"));
+        let lacks_slots =
+            self.clustered && serving && self.has_slot_map().await.is_ok_and(|has_one| !has_one);
         let (saves, memory) = (Saves::read(&info), info.memory());
         Ok(Reading { server, saves, client_limit, memory, lacks_slots })
     }

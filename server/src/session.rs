@@ -199,9 +199,13 @@ impl Session {
 
     /// Closes every other operator's sessions. Heartbeats change nothing, and stay.
     pub async fn close_other_sessions(&self) -> Result<(), Error> {
+        self.close_others(|client| client.is_session()).await
+    }
+
+    pub(crate) async fn close_others(&self, wanted: impl Fn(&Client) -> bool) -> Result<(), Error> {
         let (own, list): (u64, String) =
             self.ask_all(redis::pipe().cmd("CLIENT").arg("ID").cmd("CLIENT").arg("LIST")).await?;
-        let sessions = clients::parse(&list).filter(|client| client.is_session());
+        let sessions = clients::parse(&list).filter(wanted);
         for id in sessions.map(|client| client.field("id")).filter(|id| *id != own.to_string()) {
             self.run(&["CLIENT", "KILL", "ID", id]).await?;
         }

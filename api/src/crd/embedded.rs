@@ -30,6 +30,7 @@ const OWN_TYPES: &[&str] = &[
     "spec.replicaOf",
     "spec.rollout",
     "spec.serviceSpec",
+    "spec.shardOf",
     "spec.snapshot",
     "spec.snapshot.veleroHook",
     "spec.tiering",
@@ -49,6 +50,9 @@ const OWN_TYPES: &[&str] = &[
     "status.record.restore",
     "status.record.successor",
     "status.record.switchover",
+    "status.slotMap",
+    "status.slotMap.migration",
+    "status.slotMap.migration.source",
     "status.snapshotRequest",
 ];
 

@@ -1,6 +1,7 @@
 //! The CustomResourceDefinitions and the field reference, all made from the types.
 
 mod backup_rules;
+mod cluster_rules;
 mod embedded;
 mod reference;
 mod rules;
@@ -12,7 +13,7 @@ use kube::CustomResourceExt;
 
 pub use reference::field_reference;
 
-use crate::{Dragonfly, DragonflyBackup, DragonflyRestore, DragonflyUser};
+use crate::{Dragonfly, DragonflyBackup, DragonflyCluster, DragonflyRestore, DragonflyUser};
 
 /// The CRD to install. `Dragonfly::crd()` alone lacks the rules, and is too large for
 /// `kubectl apply`.
@@ -41,12 +42,13 @@ pub fn user_definition() -> CustomResourceDefinition {
 }
 
 /// Every CRD, the instance's first.
-pub fn all() -> [CustomResourceDefinition; 4] {
+pub fn all() -> [CustomResourceDefinition; 5] {
     [
         definition(),
         user_definition(),
         with_rules(DragonflyBackup::crd(), backup_rules::add_for_run),
         with_rules(DragonflyRestore::crd(), backup_rules::add_for_restore),
+        with_rules(DragonflyCluster::crd(), cluster_rules::add),
     ]
 }
 

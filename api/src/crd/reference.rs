@@ -10,8 +10,8 @@ use super::embedded::is_own_type;
 pub fn field_reference() -> String {
     let mut page = String::from(
         "# Field reference\n\n\
-         `Dragonfly` (short name `df`), `DragonflyUser` (`dfuser`), `DragonflyBackup` (`dfbackup`) and `DragonflyRestore`\n\
-         (`dfrestore`), in `dragonflydb.io/v1alpha1`. Each `storage` and `rdb` is as `spec.backup.storage`. Other objects\n\
+         `Dragonfly` (short name `df`), `DragonflyUser` (`dfuser`), `DragonflyBackup` (`dfbackup`), `DragonflyRestore`\n\
+         (`dfrestore`) and `DragonflyCluster` (`dfcluster`), in `dragonflydb.io/v1alpha1`. Each `storage` and `rdb` is as `spec.backup.storage`. Other objects\n\
          whose fields are not listed have the Kubernetes type of the same name.\n\n\
          `./dev generate` makes this page from the types in `api/`.\n",
     );

@@ -121,7 +121,7 @@ pub(super) fn push(root: &mut JSONSchemaProps, path: &str, rule: String, cure: &
     }
 }
 
-fn attach(schema: &mut JSONSchemaProps, rule: String, cure: &str) {
+pub(super) fn attach(schema: &mut JSONSchemaProps, rule: String, cure: &str) {
     schema.x_kubernetes_validations.get_or_insert_default().push(ValidationRule {
         optional_old_self: rule.contains("oldSelf").then_some(true),
         rule,

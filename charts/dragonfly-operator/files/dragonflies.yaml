@@ -4059,6 +4059,26 @@ spec:
                     - message: must be one of ClusterIP, NodePort, LoadBalancer
                       rule: self == '' || self in ["ClusterIP", "NodePort", "LoadBalancer"]
                 type: object
+              shardOf:
+                description: >-
+                  Set by the operator on the shards of a `DragonflyCluster`. It turns cluster
+                  mode on.
+                properties:
+                  cluster:
+                    description: The `DragonflyCluster`, in this namespace.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                  number:
+                    description: Its place in the slot map.
+                    format: int32
+                    maximum: 63.0
+                    minimum: 0.0
+                    type: integer
+                required:
+                - cluster
+                - number
+                type: object
               skipFSGroup:
                 description: "Leaves `fsGroup: 999` out, for platforms that assign their own IDs."
                 type: boolean

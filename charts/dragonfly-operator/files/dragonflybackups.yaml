@@ -42,7 +42,7 @@ spec:
             description: A request for one backup.
             properties:
               instance:
-                description: A Dragonfly in this namespace that has `spec.backup`.
+                description: A Dragonfly or DragonflyCluster in this namespace that has a bucket.
                 maxLength: 63
                 minLength: 1
                 type: string
@@ -84,6 +84,15 @@ spec:
                   serverVersion:
                     description: The version of that server.
                     type: string
+                  shards:
+                    description: How many shards the backup of a cluster has.
+                    format: int32
+                    type: integer
+                  slots:
+                    description: Their slots. A very long list is only in the manifest.
+                    items:
+                      type: string
+                    type: array
                   time:
                     description: >-
                       When it was begun. It has every write that was acknowledged before it was

@@ -242,7 +242,7 @@ spec:
                 - message: set either backup or rdb, not both
                   rule: "!has(self.backup) || !has(self.rdb)"
               instance:
-                description: A Dragonfly in this namespace.
+                description: A Dragonfly or DragonflyCluster in this namespace.
                 maxLength: 63
                 minLength: 1
                 type: string
@@ -296,6 +296,15 @@ spec:
                   serverVersion:
                     description: The version of that server.
                     type: string
+                  shards:
+                    description: How many shards the backup of a cluster has.
+                    format: int32
+                    type: integer
+                  slots:
+                    description: Their slots. A very long list is only in the manifest.
+                    items:
+                      type: string
+                    type: array
                   time:
                     description: >-
                       When it was begun. It has every write that was acknowledged before it was

@@ -1,7 +1,11 @@
 {{- define "operator.instanceRules" -}}
-# The patches note which bucket path is the instance's, and that a password was generated.
+# The patches note which bucket path is the instance's, and that a password was generated. Only the
+# shards of a cluster are created, updated and deleted.
 - apiGroups: [dragonflydb.io]
   resources: [dragonflies]
+  verbs: [get, list, watch, create, update, patch, delete]
+- apiGroups: [dragonflydb.io]
+  resources: [dragonflyclusters]
   verbs: [get, list, watch, patch]
 - apiGroups: [dragonflydb.io]
   resources: [dragonflyusers]
@@ -10,12 +14,15 @@
 - apiGroups: [dragonflydb.io]
   resources: [dragonflies/status, dragonflies/finalizers, dragonflyusers/status, dragonflyusers/finalizers]
   verbs: [update]
+- apiGroups: [dragonflydb.io]
+  resources: [dragonflyclusters/status, dragonflyclusters/finalizers]
+  verbs: [update]
 # It creates and deletes those of schedules and bootstraps, and notes each outcome in an annotation.
 - apiGroups: [dragonflydb.io]
   resources: [dragonflybackups, dragonflyrestores]
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [dragonflydb.io]
-  resources: [dragonflybackups/status, dragonflyrestores/status]
+  resources: [dragonflybackups/status, dragonflybackups/finalizers, dragonflyrestores/status, dragonflyrestores/finalizers]
   verbs: [update]
 - apiGroups: [batch]
   resources: [jobs]

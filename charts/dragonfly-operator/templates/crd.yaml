@@ -1,6 +1,6 @@
 {{/* A template, unlike a file in crds/, is upgraded with the release. */}}
 {{- if .Values.crds.install }}
-{{- range $plural := list "dragonflies" "dragonflyusers" "dragonflybackups" "dragonflyrestores" }}
+{{- range $plural := list "dragonflies" "dragonflyusers" "dragonflybackups" "dragonflyrestores" "dragonflyclusters" }}
 {{- $crd := $.Files.Get (printf "files/%s.yaml" $plural) | fromYaml }}
 {{- $annotations := deepCopy $.Values.crds.annotations }}
 {{- if $.Values.crds.keep }}{{ $_ := set $annotations "helm.sh/resource-policy" "keep" }}{{ end }}

@@ -25,7 +25,7 @@ metadata:
   labels: {{- include "operator.labels" (list $ (dict (printf "rbac.authorization.k8s.io/aggregate-to-%s" $role) "true")) | nindent 4 }}
 rules:
   - apiGroups: [dragonflydb.io]
-    resources: [dragonflies, dragonflies/scale, dragonflyusers, dragonflybackups, dragonflyrestores]
+    resources: [dragonflies, dragonflies/scale, dragonflyclusters, dragonflyclusters/scale, dragonflyusers, dragonflybackups, dragonflyrestores]
     verbs: [{{ $verbs }}]
 {{- end }}
 {{- end }}

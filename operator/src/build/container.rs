@@ -13,7 +13,7 @@ use super::pod::{
     ACL_VOLUME, CLIENT_CA_VOLUME, CONTAINER, SNAPSHOT_VOLUME, TIERING_VOLUME, TLS_VOLUME, saves,
 };
 use super::sizing::Sizing;
-use super::{Blueprint, admin_port, hooks, image, probes};
+use super::{Blueprint, admin_port, hooks, image, probes, shard};
 
 const ANNOUNCED_IP: &str = "DFLY_replica_announce_ip";
 const BASE_ARGUMENTS: [&str; 5] = [
@@ -102,6 +102,7 @@ fn variables(blueprint: Blueprint) -> Vec<EnvVar> {
         source.field_ref.get_or_insert_default().field_path = "status.podIP".into();
         env.push(variable_from(ANNOUNCED_IP, source));
     }
+    env.extend(spec.shard_of.as_ref().map(|_| shard::namespace_variable()));
     env.push(variable(DOOR_VARIABLE, 0));
     env
 }
@@ -165,11 +166,17 @@ impl Features {
                 "ca.crt",
             );
         }
-        if spec.authentication.as_ref().is_some_and(|auth| auth.restrict_commands) {
+        all.args.extend(spec.shard_of.iter().flat_map(|_| shard::arguments(blueprint.name)));
+        let restricts = spec.authentication.as_ref().is_some_and(|auth| auth.restrict_commands);
+        if restricts || spec.shard_of.is_some() {
             let flags = Flags::new(&spec.args, &spec.env, &Variables::new());
-            let own =
-                flags.value("restricted_commands").map(|own| format!(",{own}")).unwrap_or_default();
-            all.args.push(format!("--restricted_commands={}{own}", admin_port::RESTRICTED));
+            let lists = [
+                restricts.then_some(admin_port::RESTRICTED),
+                spec.shard_of.as_ref().map(|_| shard::RESTRICTED),
+                flags.value("restricted_commands"),
+            ];
+            let commands: Vec<_> = lists.into_iter().flatten().collect();
+            all.args.push(format!("--restricted_commands={}", commands.join(",")));
         }
         for (volume, mount) in probes::volumes(blueprint) {
             all.volumes.push(volume);

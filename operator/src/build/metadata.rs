@@ -73,6 +73,10 @@ pub(super) fn for_pods(spec: &DragonflySpec) -> Metadata {
     let newer = spec.pod_metadata.clone().unwrap_or_default();
     metadata.labels.extend(newer.labels);
     metadata.annotations.extend(newer.annotations);
+    metadata.labels.remove(keys::CLUSTER);
+    metadata
+        .labels
+        .extend(spec.shard_of.iter().map(|it| (keys::CLUSTER.into(), it.cluster.clone())));
     metadata
 }
 

@@ -21,6 +21,7 @@ mod probes;
 pub mod references;
 mod revision;
 mod service;
+pub mod shard;
 pub mod sizing;
 mod stateful_set;
 pub mod stranded;

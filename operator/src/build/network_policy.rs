@@ -9,12 +9,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::metadata::{self, map, matching};
-use super::{Blueprint, Desired, Kind, selector};
+use super::{Blueprint, Desired, Kind, selector, shard};
 
 pub(super) fn network_policy(blueprint: Blueprint) -> Option<Desired> {
     let Blueprint { name, spec, cluster, .. } = blueprint;
     let asked = spec.network_policy.clone().unwrap_or_default();
-    let own_pods = vec![pods(matching(selector(name)))];
+    let mut own_pods = vec![pods(matching(selector(name)))];
+    // Slots move from one master's admin port to another's.
+    own_pods.extend(spec.shard_of.iter().map(|shard| pods(shard::all_pods(shard))));
     let namespace = map([("kubernetes.io/metadata.name", blueprint.operator_namespace)]);
     let operator = vec![NetworkPolicyPeer {
         namespace_selector: Some(matching(namespace)),

@@ -10,7 +10,7 @@ use kube::api::ObjectMeta;
 use super::arguments::{self, Flags, Variables};
 use super::container::{Features, container, with_password};
 pub use super::revision::{fixed_digest, spec_digest};
-use super::{Blueprint, admin_port, hooks, mesh, metadata, patch, selector, sizing, usable};
+use super::{Blueprint, admin_port, hooks, mesh, metadata, patch, selector, shard, sizing, usable};
 
 pub const CONTAINER: &str = "dragonfly";
 pub const SNAPSHOT_VOLUME: &str = "df";
@@ -125,7 +125,8 @@ fn scheduling(blueprint: Blueprint) -> (Option<Affinity>, Vec<TopologySpreadCons
         label_selector: label_selector.clone(),
         ..Default::default()
     };
-    let apart = vec![WeightedPodAffinityTerm { weight: 100, pod_affinity_term }];
+    let mut apart = vec![WeightedPodAffinityTerm { weight: 100, pod_affinity_term }];
+    apart.extend(spec.shard_of.iter().flat_map(shard::spreading));
     let pod_anti_affinity = Some(PodAntiAffinity {
         preferred_during_scheduling_ignored_during_execution: Some(apart),
         ..Default::default()

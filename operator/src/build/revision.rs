@@ -14,7 +14,7 @@ pub(super) const FOR_PODS: &str = "
     additionalVolumes affinity topologySpreadConstraints nodeSelector tolerations priorityClassName
     serviceAccountName podSecurityContext skipFSGroup containerSecurityContext envFrom
     additionalVolumeMounts lifecycle dnsPolicy dnsConfig hostAliases runtimeClassName schedulerName
-    automountServiceAccountToken podTemplatePatch";
+    automountServiceAccountToken podTemplatePatch shardOf";
 
 /// The same but for the amounts of memory and CPU, which a running pod may be given.
 pub fn fixed_digest(spec: &DragonflySpec) -> String {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dragonfly_api::{DragonflyStatus, Record, keys};
 use dragonfly_planner::{Cause, Observed, Plan};
-use dragonfly_server::Endpoint;
+use dragonfly_server::{Endpoint, Session};
 use k8s_openapi::api::core::v1::{Pod, SecretKeySelector};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions};
@@ -17,7 +17,7 @@ use super::reconcile::environment::{Clock, Kubernetes, Reporter, Servers, Write}
 use super::server_config::ServerConfig;
 use super::state::reports::{Applied, Configured};
 use super::state::runs::Runs;
-use super::state::{Context, KubeState, Stored, live_read, references};
+use super::state::{Context, KubeState, Stored, cluster, live_read, references};
 use super::status::permissions;
 use crate::build::{Kind, merge};
 use crate::k8s::Key;
@@ -209,6 +209,12 @@ impl Servers for InCluster {
 
     async fn prepare(&self, uid: &str, generation: Option<i64>) -> Result<(), String> {
         self.server_config.prepare(uid, generation).await
+    }
+
+    async fn await_slots(&self, pod: &Pod, session: &Session) -> Result<(), String> {
+        let Some(name) = pod.labels().get(keys::CLUSTER).cloned() else { return Ok(()) };
+        let key = Key { name, ..self.key.clone() };
+        cluster::await_slots(&self.context, &key, &pod.uid().unwrap_or_default(), session).await
     }
 
     fn client_limit(&self) -> Option<Option<u32>> {

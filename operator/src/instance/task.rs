@@ -19,7 +19,7 @@ use super::state::Context;
 use crate::k8s::Key;
 use crate::telemetry::metrics::Metrics;
 
-const AFTER_PANIC: Duration = Duration::from_secs(1);
+pub const AFTER_PANIC: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Wakes {
@@ -63,6 +63,7 @@ impl Task {
 impl Drop for Task {
     fn drop(&mut self) {
         self.handle.abort();
+        self.context.shards.set_keyring(&self.key, None);
         self.context.secrets.forget(&self.key);
         self.context.user_reports.set(&self.key, Default::default());
     }
@@ -85,6 +86,7 @@ async fn run(
             applied,
             server_config: ServerConfig::new(&context, &key, wakes.reconcile.clone()),
         });
+        context.shards.set_keyring(&key, Some(environment.server_config.keyring()));
         let report = |latest| {
             report.send_replace(Some(latest));
             wakes.reconcile.notify_one();
@@ -99,6 +101,7 @@ async fn run(
                 uid: &uid,
                 keyring,
                 changes: &wakes.backups,
+                is_cluster: false,
             };
             tokio::join!(
                 backups.run(),

@@ -1,15 +1,16 @@
-//! The metrics of instances and users, read from their statuses at each scrape.
+//! The metrics of instances, clusters and users, read from their statuses at each scrape.
 
 use std::fmt;
 use std::sync::Arc;
 
-use dragonfly_api::{DragonflyUser, condition, given};
+use dragonfly_api::{DragonflyUser, Slots, condition, given, keys};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 
+use crate::instance::state::cluster::StoredCluster;
 use crate::instance::state::{Context, Stored};
 
 /// Each value, with its labels beyond `namespace` and `name`.
@@ -17,7 +18,7 @@ type Samples = Vec<(Vec<(&'static str, String)>, i64)>;
 /// A name, what it means, and how it is read.
 type Gauge<K> = (&'static str, &'static str, fn(&K) -> Samples);
 
-const OF_INSTANCES: [Gauge<Stored>; 14] = [
+const OF_INSTANCES: [Gauge<Stored>; 10] = [
     ("instance_available", "Whether the instance serves writes", |it| {
         one(Some(holds(it.status.condition(condition::AVAILABLE))))
     }),
@@ -25,11 +26,7 @@ const OF_INSTANCES: [Gauge<Stored>; 14] = [
         one(Some(holds(it.status.condition(condition::READY))))
     }),
     ("instance_condition", "Whether the condition is true, with its reason", |it| {
-        let sample = |found: &Condition| {
-            let labels = vec![("type", word(&found.type_)), ("reason", word(&found.reason))];
-            (labels, holds(Some(found)))
-        };
-        it.status.conditions.iter().map(sample).collect()
+        conditions(&it.status.conditions)
     }),
     ("instance_pods_wanted", "The pods that the spec asks for", |it| {
         one(it.spec.as_ref().ok().map(|spec| spec.replicas))
@@ -60,6 +57,10 @@ const OF_INSTANCES: [Gauge<Stored>; 14] = [
         let kept = it.status.condition(condition::SNAPSHOTS).filter(|_| is_due);
         one(kept.map(|kept| kept.last_transition_time.0.as_second()))
     }),
+];
+
+/// A cluster's are told under its own name, and not under its shards'.
+const OF_BACKUPS: [Gauge<Stored>; 4] = [
     ("instance_backup_timestamp_seconds", "When the last backup became complete", |it| {
         one(it.status.backups.as_ref().and_then(|all| Some(all.last.as_ref()?.time.0.as_second())))
     }),
@@ -88,6 +89,29 @@ const OF_INSTANCES: [Gauge<Stored>; 14] = [
     }),
 ];
 
+const OF_CLUSTERS: [Gauge<StoredCluster>; 5] = [
+    ("cluster_condition", "Whether the condition is true, with its reason", |it| {
+        conditions(&it.status.conditions)
+    }),
+    ("cluster_shards_wanted", "The shards that the spec asks for", |it| {
+        one(i64::try_from(it.wanted()).ok())
+    }),
+    ("cluster_shards_serving", "The shards that serve slots", |it| {
+        one(Some(it.status.serving_shards))
+    }),
+    ("cluster_slots_to_move", "The slots that have yet to move", |it| {
+        one(Some(it.status.slots_to_move))
+    }),
+    ("cluster_slots", "The slots that each shard has", |it| {
+        let shards = it.status.slot_map.iter().flat_map(|map| map.slots.iter().enumerate());
+        let sample = |(at, slots): (usize, &Slots)| {
+            let name = it.shard_key(at).name.replace(['"', '\\', '\n'], "_");
+            Some((vec![("shard", name)], slots.len().try_into().ok()?))
+        };
+        shards.filter_map(sample).collect()
+    }),
+];
+
 const OF_USERS: [Gauge<DragonflyUser>; 2] = [
     ("user_ready", "Whether every pod has the user", |it| {
         one(Some(holds(it.status.as_ref().and_then(|status| status.conditions.first()))))
@@ -101,6 +125,13 @@ const OF_USERS: [Gauge<DragonflyUser>; 2] = [
 
 fn one(value: Option<impl Into<i64>>) -> Samples {
     value.map(|value| (Vec::new(), value.into())).into_iter().collect()
+}
+
+fn conditions(all: &[Condition]) -> Samples {
+    let sample = |found: &Condition| {
+        (vec![("type", word(&found.type_)), ("reason", word(&found.reason))], holds(Some(found)))
+    };
+    all.iter().map(sample).collect()
 }
 
 fn holds(condition: Option<&Condition>) -> i64 {
@@ -124,7 +155,12 @@ impl Collector for Gauges {
     /// Only the leader tells, so that no query counts an instance twice.
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         if self.0.leadership.is_held() {
-            encode(&mut encoder, &OF_INSTANCES, &self.0.instances.all())?;
+            let (mut instances, clusters) = (self.0.instances.all(), self.0.clusters.all());
+            encode(&mut encoder, &OF_INSTANCES, &instances)?;
+            encode(&mut encoder, &OF_CLUSTERS, &clusters)?;
+            instances.retain(|instance| !instance.labels().contains_key(keys::CLUSTER));
+            instances.extend(clusters.iter().map(|cluster| cluster.as_instance().into()));
+            encode(&mut encoder, &OF_BACKUPS, &instances)?;
             encode(&mut encoder, &OF_USERS, &self.0.users.all())?;
         }
         Ok(())

@@ -45,8 +45,26 @@ func repeat(role string, between time.Duration, step func() error) {
 	}
 }
 
+func cluster(host, settings, key string) {
+	options := redis.ClusterOptions{Addrs: []string{net.JoinHostPort(host, "6379")}}
+	if settings == "tuned" {
+		options.Dialer = tuned.DialContext
+	}
+	client := redis.NewClusterClient(&options)
+	repeat("commands", pause, func() (err error) {
+		for _, tag := range "abcd" {
+			err = errors.Join(err, client.Incr(context.Background(), fmt.Sprintf("{%c}%s", tag, key)).Err())
+		}
+		return err
+	})
+}
+
 func main() {
-	host, settings, key := os.Args[1], os.Args[2], os.Args[3]
+	host, settings, key := os.Args[2], os.Args[3], os.Args[4]
+	if os.Args[1] == "go-redis-cluster" {
+		cluster(host, settings, key)
+		return
+	}
 	options := redis.Options{Addr: net.JoinHostPort(host, "6379")}
 	var channel []redis.ChannelOption
 	if settings == "tuned" {

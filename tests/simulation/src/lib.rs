@@ -2,6 +2,7 @@
 //! step. Either of two operators runs in it: see [`Subject`].
 
 mod checks;
+pub mod cluster;
 pub mod dragonfly;
 mod faults;
 mod harm;
@@ -35,6 +36,8 @@ pub enum Subject {
     Pass,
     /// Only the planner, in an imitation of the pass that is far faster, to reach rare histories.
     Planner,
+    /// The planner of a sharded cluster, in a model of its own.
+    Cluster,
 }
 
 /// Has time go by in a world, and its operators run.
@@ -60,6 +63,9 @@ impl Driver for World {
 
 /// Plays one history, and gives its story if it fails.
 pub fn play(subject: Subject, seed: u64) -> Result<(), String> {
+    if let Subject::Cluster = subject {
+        return cluster::play(seed);
+    }
     let tell = |world: &World, Violation(broken), flag| {
         format!(
             "{}\nseed {seed}: {broken}\nreplay it with: ./dev simulate {flag}1 {seed}",

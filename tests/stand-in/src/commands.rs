@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::connection::Client;
 use crate::resp::{array, bulk, simple};
-use crate::{Server, acl, connection, pause, replication, snapshots};
+use crate::{Server, acl, cluster, connection, pause, replication, snapshots};
 
 const CANNOT_SET: &str = "-ERR CONFIG SET failed - argument can not be set";
 
@@ -71,7 +71,7 @@ pub async fn answer(server: &Arc<Server>, id: u64, words: &[String]) -> Result<O
             kill(server, |_, client| client.local.to_string() == target)
         }
         ["client", "kill", _, _, ..] => simple("-ERR syntax error"),
-        _ => return Ok(None),
+        _ => return cluster::answer(server, &lower, &last).await,
     }))
 }
 
@@ -87,10 +87,11 @@ async fn info(server: &Server, sections: &[&str]) -> Result<String> {
                 // Lets a test see what the operator makes of an old server.
                 let version = std::env::var("STAND_IN_VERSION").unwrap_or("v1.40.1".into());
                 format!(
-                    "# Server\r\nredis_version:7.4.0\r\ndragonfly_version:df-{version}\r\nexecutable:stand-in\r\nuptime_in_seconds:{}\r\ntcp_port:{}\r\nthread_count:{}\r\n",
+                    "# Server\r\nredis_version:7.4.0\r\ndragonfly_version:df-{version}\r\nexecutable:stand-in\r\nuptime_in_seconds:{}\r\ntcp_port:{}\r\nthread_count:{}\r\nredis_mode:{}\r\n",
                     server.started.elapsed().as_secs(),
                     server.flags.port(),
-                    server.flags.get("proactor_threads").unwrap_or("1")
+                    server.flags.get("proactor_threads").unwrap_or("1"),
+                    cluster::id(server).map_or("standalone", |_| "cluster")
                 )
             }
             "errorstats" => format!(

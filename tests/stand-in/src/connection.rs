@@ -14,7 +14,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::flags::Flags;
-use crate::{Server, commands, pause, replication, resp};
+use crate::{Server, cluster, commands, pause, replication, resp};
 
 pub struct Client {
     pub address: SocketAddr,
@@ -106,6 +106,7 @@ async fn serve(
         server.state().settings.get("requirepass").cloned().filter(|password| !password.is_empty());
     let mut is_locked = admin && password.is_some() && !server.flags.is_on("admin_nopass");
     let restricted = server.flags.get("restricted_commands").filter(|_| !admin).unwrap_or_default();
+    let mut is_migration = false;
     loop {
         server.state().clients.entry(id).and_modify(|client| client.is_busy = false);
         let words = resp::read_request(&mut client).await?;
@@ -117,6 +118,7 @@ async fn serve(
         if !admin {
             pause::wait(server, &name).await?;
         }
+        is_migration |= admin && name == "DFLYMIGRATE";
         let reply = match name.as_str() {
             "QUIT" => return Ok(client.write_all(b"+OK\r\n").await?),
             "AUTH" if is_locked && text.get(1) == password.as_ref() => {
@@ -153,9 +155,16 @@ async fn serve(
             }
             _ => match commands::answer(server, id, &text).await? {
                 Some(reply) => reply,
+                None if is_migration && !cluster::migration::is_receiving(server) => return Ok(()),
                 None => {
-                    valkey.write_all(&resp::array(&words)).await?;
-                    resp::read_reply(&mut valkey).await?
+                    let _running = server.commands.read().await;
+                    match cluster::route(server, &words).await?.filter(|_| !is_migration) {
+                        Some(refusal) => refusal,
+                        None => {
+                            valkey.write_all(&resp::array(&words)).await?;
+                            resp::read_reply(&mut valkey).await?
+                        }
+                    }
                 }
             },
         };

@@ -5,6 +5,7 @@
 //! certificates or TLS on the admin port.
 
 mod acl;
+mod cluster;
 mod commands;
 mod connection;
 mod flags;
@@ -37,6 +38,8 @@ struct Server {
     replid: String,
     started: Instant,
     state: Mutex<State>,
+    /// Held by each command in cluster mode, so that a config or a migration can pause them all.
+    commands: tokio::sync::RwLock<()>,
 }
 
 #[derive(Default)]
@@ -50,6 +53,7 @@ struct State {
     upstream: Option<Upstream>,
     /// Whether it has had a replica, or been one. Until then its offset is 0.
     journals: bool,
+    cluster: cluster::Cluster,
     saves: snapshots::Saves,
     tls: Option<tokio_rustls::TlsAcceptor>,
 }
@@ -79,6 +83,7 @@ async fn main() -> Result<()> {
         ("tcp_keepalive", "300"),
         ("masterauth", ""),
         ("masteruser", ""),
+        (cluster::migration::TIMEOUT, "30000"),
     ];
     let settings =
         live.map(|(name, default)| (name.into(), flags.get(name).unwrap_or(default).into())).into();
@@ -87,6 +92,7 @@ async fn main() -> Result<()> {
         valkey,
         replid,
         started: Instant::now(),
+        commands: Default::default(),
         state: Mutex::new(State { settings, ..State::default() }),
     });
 

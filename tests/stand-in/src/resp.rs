@@ -59,11 +59,13 @@ pub fn bulk(text: impl AsRef<[u8]>) -> Vec<u8> {
 }
 
 pub fn array(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
-    format!("*{}\r\n", words.len())
-        .into_bytes()
-        .into_iter()
-        .chain(words.iter().flat_map(bulk))
-        .collect()
+    nested(words.iter().map(bulk))
+}
+
+/// An array of replies.
+pub fn nested(replies: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
+    let replies: Vec<_> = replies.into_iter().collect();
+    [simple(format!("*{}", replies.len())), replies.concat()].concat()
 }
 
 pub fn simple(line: impl std::fmt::Display) -> Vec<u8> {

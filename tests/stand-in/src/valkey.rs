@@ -79,7 +79,7 @@ impl Valkey {
         resp::read_reply(&mut connection).await.map(|_| connection)
     }
 
-    pub async fn ask(&self, words: &[&str]) -> Result<Vec<u8>> {
+    pub async fn ask(&self, words: &[impl AsRef<[u8]>]) -> Result<Vec<u8>> {
         let mut connection = self.connect().await?;
         connection.write_all(&resp::array(words)).await?;
         resp::read_reply(&mut connection).await

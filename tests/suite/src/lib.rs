@@ -9,6 +9,7 @@ pub mod load;
 pub mod pki;
 pub mod s3;
 pub mod server;
+pub mod sharded;
 pub mod upstream;
 pub mod velero;
 

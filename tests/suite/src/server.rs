@@ -1,6 +1,6 @@
 //! A client for Dragonfly.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -106,6 +106,22 @@ impl Connection {
             absent.extend(wrong.map(|(number, _)| number));
         }
         Ok(absent)
+    }
+
+    /// The numbers of all `key:N`.
+    pub async fn numbered_keys(&self) -> Result<BTreeSet<u64>> {
+        let (mut cursor, mut numbers) = (0, BTreeSet::new());
+        loop {
+            let (next, keys): (u64, Vec<String>) =
+                self.ask(&format!("SCAN {cursor} MATCH key:* COUNT 4000")).await?;
+            numbers.extend(
+                keys.iter().filter_map(|key| key.strip_prefix("key:")?.parse::<u64>().ok()),
+            );
+            cursor = next;
+            if cursor == 0 {
+                return Ok(numbers);
+            }
+        }
     }
 
     pub async fn missing(&self, numbers: &[u64]) -> Result<usize> {

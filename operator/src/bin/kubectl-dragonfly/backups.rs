@@ -15,8 +15,8 @@ use serde_json::json;
 
 use crate::kubectl::Kubectl;
 use crate::requests::{self, Waiting};
-use crate::say;
 use crate::table::{age, or_dash, size, titled};
+use crate::{cluster, say};
 
 #[derive(clap::Args)]
 pub struct RestoreOptions {
@@ -44,11 +44,13 @@ pub struct RestoreOptions {
 }
 
 pub async fn back_up(kubectl: &Kubectl, name: &str, waiting: Waiting) -> Result<()> {
-    let instance = requests::able(kubectl, name).await?;
-    ensure!(
-        instance.spec().is_none_or(|spec| spec.backup.is_some()),
-        "{name} has no bucket; set spec.backup.storage"
-    );
+    if cluster::chosen(kubectl, Some(name)).await.is_empty() {
+        let instance = requests::able(kubectl, name).await?;
+        ensure!(
+            instance.spec().is_none_or(|spec| spec.backup.is_some()),
+            "{name} has no bucket; set spec.backup.storage"
+        );
+    }
     let backup = DragonflyBackup::new("", DragonflyBackupSpec { instance: name.into() });
     follow(kubectl, name, backup, waiting).await
 }
@@ -56,7 +58,9 @@ pub async fn back_up(kubectl: &Kubectl, name: &str, waiting: Waiting) -> Result<
 pub async fn restore(kubectl: &Kubectl, options: RestoreOptions) -> Result<()> {
     let RestoreOptions { name, backup, id, before, mut confirm, test, skip_safety_backup, waiting } =
         options;
-    requests::able(kubectl, &name).await?;
+    if cluster::chosen(kubectl, Some(&name)).await.is_empty() {
+        requests::able(kubectl, &name).await?;
+    }
     if confirm.is_none() && !test && std::io::stdin().is_terminal() {
         eprint!("This replaces all of the data of {name}. To go ahead, type its name: ");
         confirm = std::io::stdin().lines().next().transpose()?.map(|line| line.trim().into());

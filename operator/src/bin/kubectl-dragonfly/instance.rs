@@ -2,11 +2,13 @@
 
 use anyhow::{Result, ensure};
 use dragonfly_api::{DragonflySpec, condition, keys};
+use dragonfly_operator::instance::state::cluster::StoredCluster;
 use dragonfly_operator::instance::state::{Stored, pods};
 use k8s_openapi::api::core::v1::{Event, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 
+use crate::cluster;
 use crate::kubectl::Kubectl;
 
 pub const KIND: &str = "dragonflies.dragonflydb.io";
@@ -33,6 +35,30 @@ impl Instance {
         ensure!(!resources.is_empty(), "this namespace has no Dragonfly; name another with -n");
         let pods = pods(kubectl, keys::APP).await?;
         Ok(resources.into_iter().map(|resource| Self::new(resource, &pods)).collect())
+    }
+
+    /// A cluster's shards, in their order.
+    pub async fn of_cluster(kubectl: &Kubectl, name: &str) -> Result<Vec<Self>> {
+        let shards: Vec<Stored> =
+            kubectl.list(&[KIND, &format!("--selector={}={name}", keys::CLUSTER)]).await?;
+        let pods = pods(kubectl, keys::APP).await?;
+        let mut shards: Vec<_> = shards.into_iter().map(|shard| Self::new(shard, &pods)).collect();
+        shards.sort_by_key(|shard| Some(shard.spec()?.shard_of.as_ref()?.number));
+        Ok(shards)
+    }
+
+    /// As [`Self::chosen`], where the name may be a cluster's. Gives the clusters too.
+    pub async fn with_clusters(
+        kubectl: &Kubectl,
+        name: Option<&str>,
+    ) -> Result<(Vec<StoredCluster>, Vec<Self>)> {
+        let clusters = cluster::chosen(kubectl, name).await;
+        let instances = match name {
+            Some(name) if !clusters.is_empty() => Self::of_cluster(kubectl, name).await?,
+            None if !clusters.is_empty() => Self::chosen(kubectl, None).await.unwrap_or_default(),
+            _ => Self::chosen(kubectl, name).await?,
+        };
+        Ok((clusters, instances))
     }
 
     pub fn new(resource: Stored, candidates: &[Pod]) -> Self {

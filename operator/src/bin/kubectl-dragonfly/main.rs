@@ -2,6 +2,7 @@
 //! proxies work as they do there.
 
 mod backups;
+mod cluster;
 mod completion;
 mod doctor;
 mod instance;
@@ -71,6 +72,8 @@ enum Command {
     },
     /// Replace an instance's data with a backup's, after a safety backup.
     Restore(backups::RestoreOptions),
+    /// Change the number of a DragonflyCluster's shards, even out their memory, or pause that.
+    Reshard(cluster::ReshardOptions),
     /// Run redis-cli on the master, logged in.
     Cli(shell::Options),
     /// Print the script that lets kubectl complete this plugin's commands.
@@ -110,12 +113,16 @@ async fn run() -> Result<ExitCode> {
             requests::switchover(kubectl, &name, pod, waiting).await?
         }
         Command::Restart { name, force, waiting } => {
-            requests::restart(kubectl, &name, force, waiting).await?
+            match cluster::chosen(kubectl, Some(&name)).await.first() {
+                Some(found) => cluster::restart(kubectl, found, force, waiting).await?,
+                None => requests::restart(kubectl, &name, force, waiting).await?,
+            }
         }
         Command::Snapshot { name, waiting } => requests::snapshot(kubectl, &name, waiting).await?,
         Command::Backup { name, waiting } => backups::back_up(kubectl, &name, waiting).await?,
         Command::Backups { name } => backups::list(kubectl, name.as_deref()).await?,
         Command::Restore(options) => backups::restore(kubectl, options).await?,
+        Command::Reshard(options) => cluster::reshard(kubectl, options).await?,
         Command::Cli(options) => return shell::open(kubectl, options).await,
         Command::Completion => say(completion::SCRIPT)?,
     }

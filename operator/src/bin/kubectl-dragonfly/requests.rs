@@ -133,6 +133,9 @@ pub async fn switchover(
 
 pub async fn restart(kubectl: &Kubectl, name: &str, force: bool, waiting: Waiting) -> Result<()> {
     let instance = able(kubectl, name).await?;
+    if let Some(shard) = instance.spec().and_then(|spec| spec.shard_of.as_ref()) {
+        bail!("{name} is a shard; restart its cluster, {}", shard.cluster);
+    }
     let is_emptied =
         instance.spec().is_some_and(|spec| spec.replicas == 1 && spec.replica_of.is_none())
             && instance.pods.iter().any(|pod| snapshot_location::place(pod).is_none());

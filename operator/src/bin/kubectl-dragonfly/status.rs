@@ -15,8 +15,8 @@ use serde_json::json;
 use crate::instance::Instance;
 use crate::kubectl::Kubectl;
 use crate::reading::Reading;
-use crate::say;
 use crate::table::{age, or_dash, size, table, titled};
+use crate::{cluster, say};
 
 const REFRESH: Duration = Duration::from_secs(2);
 const ZONES: &str = r#"--output=jsonpath={range .items[*]}{.metadata.name} {.metadata.labels.topology\.kubernetes\.io/zone}{"\n"}{end}"#;
@@ -78,14 +78,20 @@ pub async fn show(kubectl: &Kubectl, Options { name, watch, output }: Options) -
     let mut shown = String::new();
     loop {
         let mut all = Vec::new();
-        for instance in Instance::chosen(kubectl, name.as_deref()).await? {
+        let (clusters, instances) = Instance::with_clusters(kubectl, name.as_deref()).await?;
+        for instance in instances {
             all.push(summarize(&instance, &Reading::of_all(kubectl, &instance.pods).await, &zones));
         }
-        let data = if name.is_some() { json!(all.first()) } else { json!({"items": all}) };
+        let data = match Vec::from_iter(clusters.iter().map(cluster::summarize)) {
+            clusters if !clusters.is_empty() => json!({"clusters": clusters, "items": all}),
+            _ if name.is_some() => json!(all.first()),
+            _ => json!({"items": all}),
+        };
+        let described = clusters.iter().map(cluster::describe).chain(all.iter().map(describe));
         let text = match output {
             Some(Format::Json) => serde_json::to_string_pretty(&data)?,
             Some(Format::Yaml) => format!("---\n{}", serde_saphyr::to_string(&data)?),
-            None => all.iter().map(describe).collect::<Vec<_>>().join("\n"),
+            None => described.collect::<Vec<_>>().join("\n"),
         };
         if text != shown {
             if watch && output.is_none() && std::io::stdout().is_terminal() {

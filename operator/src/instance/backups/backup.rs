@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use dragonfly_api::job::{Action, BACKUP_PREFIX, Failure, Prune, SAFETY_SUFFIX, id_time};
-use dragonfly_api::{BackupInfo, DragonflyBackup, Phase};
+use dragonfly_api::job::{
+    Action, BACKUP_PREFIX, Failure, Prune, SAFETY_SUFFIX, id_time, shard_folder,
+};
+use dragonfly_api::{BackupInfo, DragonflyBackup, Phase, RunStatus};
 use dragonfly_planner::{Role, Server};
 use dragonfly_server::{self as server, Reading, Session};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -24,7 +26,17 @@ const CATCH_UP: Duration = Duration::from_secs(30);
 
 impl Work for DragonflyBackup {
     async fn advance(backups: &Backups<'_>, run: &mut Progress<'_, Self>) -> Result<String, Stop> {
+        if backups.is_cluster {
+            return backups.back_up_shards(run).await;
+        }
         if run.phase() == Phase::Pending {
+            if let (Some(shard), None) = (backups.shard_of(), backups.whole(&run.object)?) {
+                let cure = format!(
+                    "One shard cannot be backed up alone. Name its cluster, {}.",
+                    shard.cluster
+                );
+                return Err(Failure::new("Shard", cure).into());
+            }
             let (storage, pod) = backups
                 .wait_until(run, |state, spec| {
                     let cure =
@@ -53,19 +65,26 @@ impl Work for DragonflyBackup {
             run.enter(Phase::Uploading, message).await?;
         }
         let upload = Action::Upload(run.status.backup.clone().unwrap_or_default());
-        let stored = backups.run_job(run, BACKUP_PREFIX, upload).await?.backup.unwrap_or_default();
-        let url =
-            run.status.storage.as_ref().map_or("", |storage| storage.url.trim_end_matches('/'));
-        let message =
-            format!("Stored {} keys in {url}/{}.", stored.keys.unwrap_or(0), stored.folder);
-        run.status.backup = Some(stored);
-        Ok(message)
+        let stored = backups.run_job(run, BACKUP_PREFIX, upload).await?.backup;
+        run.status.backup = Some(stored.unwrap_or_default());
+        Ok(stored_message(&run.status))
     }
 
     async fn clean(backups: &Backups<'_>, run: &mut Progress<'_, Self>) -> Result<(), Stop> {
-        let prune = backups.prune(run);
+        if backups.is_cluster {
+            return backups.remove_parts(&run.object).await;
+        }
+        let prune = match backups.whole(&run.object) {
+            Ok(None) => backups.prune(&run.status),
+            // One part prunes, once it is known whether the whole counts.
+            Ok(Some(whole)) if whole.number == 0 => {
+                let ended = backups.await_whole(&run.object, RunStatus::is_finished).await;
+                ended.ok().and_then(|whole| backups.prune(&whole))
+            }
+            _ => None,
+        };
         let pruned = backups.run_job(run, BACKUP_PREFIX, Action::Clean(prune)).await?.pruned;
-        let Backups { context, key, .. } = backups;
+        let (context, key) = (backups.context, &backups.owner_key());
         for gone in context.backups.of(key) {
             let is_pruned = gone.status().backup.as_ref().is_some_and(|it| pruned.contains(&it.id));
             match gone.purpose() {
@@ -82,27 +101,43 @@ impl Work for DragonflyBackup {
     }
 }
 
+pub(super) fn stored_message(status: &RunStatus) -> String {
+    let url = status.storage.as_ref().map_or("", |storage| storage.url.trim_end_matches('/'));
+    let stored = status.backup.clone().unwrap_or_default();
+    format!("Stored {} keys in {url}/{}.", stored.keys.unwrap_or(0), stored.folder)
+}
+
 impl Backups<'_> {
-    /// Retention covers this folder alone, so a clone or a namesake deletes nothing of another's.
-    fn folder(&self) -> String {
-        format!("{}/{}/{}", self.key.namespace, self.key.name, self.uid)
+    /// Completes an id that is only a time so far, and gives it its folder.
+    pub(super) fn name_backup(&self, backup: &mut BackupInfo, run: &DragonflyBackup) {
+        let suffix = if run.purpose() == Some(purpose::SAFETY) { SAFETY_SUFFIX } else { "" };
+        backup.id = format!("{}-{}{suffix}", backup.id, run.tag());
+        backup.folder =
+            format!("{}/{}/{}/{}", self.key.namespace, self.key.name, self.uid, backup.id);
     }
 
-    fn prune(&self, run: &Progress<DragonflyBackup>) -> Option<Prune> {
-        let instance = self.context.instances.get(self.key, &self.key.name)?;
+    /// Retention covers the folder that has this backup, so a clone or a namesake deletes nothing of
+    /// another's.
+    fn prune(&self, status: &RunStatus) -> Option<Prune> {
+        let instance = match self.shard_of() {
+            Some(_) => self.cluster().ok()?.as_instance().into(),
+            None => self.subject()?,
+        };
         let retention = instance.spec.as_ref().ok()?.backup.as_ref()?.retention.clone()?;
-        let own = run.status.storage.as_ref()?.url.split('/').nth(2);
+        let own = status.storage.as_ref()?.url.split('/').nth(2);
+        let (folder, _) = status.backup.as_ref()?.folder.rsplit_once('/')?;
         // Which backup a restore takes may not be known yet, and its path may be spelt otherwise.
         let is_being_read = self.context.restores.all().iter().any(|restore| {
             let bucket = restore.status().storage.as_ref().map(|it| it.url.split('/').nth(2));
             let is_near = restore.namespace().as_ref() == Some(&self.key.namespace);
             !restore.status().is_finished() && bucket.map_or(is_near, |bucket| bucket == own)
         });
-        let proven =
-            self.context.runs(self.key).latest(&instance).last_test.and_then(|test| test.id);
-        let is_due =
-            run.phase() == Phase::Complete && run.object.is_for(&instance) && !is_being_read;
-        is_due.then(|| Prune { folder: self.folder(), retention, proven })
+        let latest = self.context.runs(&self.owner_key()).latest(&instance);
+        let proven = latest.last_test.and_then(|test| test.id);
+        let is_due = status.phase == Some(Phase::Complete)
+            && status.instance_uid == instance.metadata.uid
+            && !is_being_read;
+        is_due.then(|| Prune { folder: folder.into(), retention, proven })
     }
 
     async fn save(&self, run: &Progress<'_, DragonflyBackup>) -> Result<BackupInfo, Failure> {
@@ -121,9 +156,13 @@ impl Backups<'_> {
             };
             return Err(Failure::new("SaveFailed", format!("{pod} could not save: {why}.")));
         };
-        let suffix = if run.object.purpose() == Some(purpose::SAFETY) { SAFETY_SUFFIX } else { "" };
-        backup.id = format!("{}-{tag}{suffix}", backup.id);
-        backup.folder = format!("{}/{}", self.folder(), backup.id);
+        self.name_backup(&mut backup, &run.object);
+        if let Some(whole) = self.whole(&run.object)? {
+            let BackupInfo { id, folder, shards, slots, .. } =
+                whole.run.status().backup.clone().unwrap_or_default();
+            let folder = format!("{folder}/{}", shard_folder(whole.number, slots.len()));
+            backup = BackupInfo { id, folder, shards, slots, ..backup };
+        }
         Ok(backup)
     }
 

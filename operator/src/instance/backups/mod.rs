@@ -7,7 +7,9 @@ mod job;
 mod progress;
 mod restore;
 mod schedule;
+mod sharded;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use dragonfly_api::job::Failure;
@@ -22,7 +24,7 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::state::runs::{Run, purpose};
-use super::state::{Context, KubeState, pods, snapshot_location};
+use super::state::{Context, KubeState, Stored, pods, snapshot_location};
 use crate::k8s::Key;
 use crate::k8s::request::{self, APPLY};
 use crate::k8s::retry::Retry;
@@ -35,11 +37,12 @@ const POLL: Duration = Duration::from_secs(2);
 pub struct Backups<'a> {
     pub context: &'a Context,
     pub key: &'a Key,
-    /// Of the `Dragonfly`.
+    /// Of the `Dragonfly`, or the cluster.
     pub uid: &'a str,
     pub keyring: watch::Receiver<Keyring>,
     /// Told whenever one of the instance's objects changes.
     pub changes: &'a watch::Sender<()>,
+    pub is_cluster: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -84,8 +87,9 @@ impl Backups<'_> {
         let mut retry = Retry::new(Duration::from_millis(100), Duration::from_secs(10));
         let (cache, mut changes) = (K::cache(self.context), self.changes.subscribe());
         loop {
-            let open =
-                cache.of(self.key).into_iter().filter(|run| run.is_open() && is_of_kind(run));
+            let is_due =
+                |run: &Arc<K>| run.is_open() && is_of_kind(run) && self.subject().is_some();
+            let open = cache.of(self.key).into_iter().filter(is_due);
             let next = open
                 .min_by_key(|run| (run.status().instance_uid.is_none(), run.creation_timestamp()));
             let Some(run) = next else {
@@ -157,6 +161,16 @@ impl Backups<'_> {
         }
     }
 
+    /// The instance or the cluster. If one of each has the name, the runs are the instance's.
+    fn subject(&self) -> Option<Arc<Stored>> {
+        let Self { context, key, .. } = self;
+        match (self.is_cluster, context.instances.get(key, &key.name)) {
+            (true, None) => Some(context.clusters.get(key, &key.name)?.as_instance().into()),
+            (true, Some(_)) => None,
+            (false, instance) => instance,
+        }
+    }
+
     fn state(&self) -> Result<KubeState, Failure> {
         self.context.cached(self.key).ok_or_else(instance_gone)
     }
@@ -173,7 +187,7 @@ fn failure_of<T>(outcome: Result<T, Stop>) -> Result<Result<T, Failure>, request
 fn instance_gone() -> Failure {
     Failure::new(
         "NoInstance",
-        "spec.instance: there is no such Dragonfly in this namespace, or it was deleted meanwhile.",
+        "spec.instance: there is no such Dragonfly or DragonflyCluster in this namespace, or it was deleted meanwhile.",
     )
 }
 
@@ -204,8 +218,11 @@ fn check_volume(spec: &DragonflySpec) -> Result<(), Failure> {
 pub async fn fail_orphans(context: &Context) {
     async fn tell<K: Run>(context: &Context) {
         let cache = K::cache(context);
-        for key in cache.keys().iter().filter(|key| context.instances.get(key, &key.name).is_none())
-        {
+        let is_absent = |key: &&Key| {
+            context.instances.get(key, &key.name).is_none()
+                && context.clusters.get(key, &key.name).is_none()
+        };
+        for key in cache.keys().iter().filter(is_absent) {
             for object in cache.of(key).into_iter().filter(|run| !run.status().is_finished()) {
                 // One that was applied together with its instance may have come first.
                 let age =

@@ -1,14 +1,18 @@
 //! One restore: a Job puts the files on a pod's volume, the present data is backed up, and then the
 //! passes have that pod load them. A test ends with its Job.
 
-use dragonfly_api::job::{Action, Download, Failure, RESTORE_PREFIX, Selection};
+use dragonfly_api::job::{
+    Action, Download, Failure, NOT_OF_A_CLUSTER, OF_A_CLUSTER, OTHER_KIND, RESTORE_PREFIX,
+    Selection,
+};
 use dragonfly_api::{
     BackupStorage, DragonflyBackup, DragonflyBackupSpec, DragonflyRestore, DragonflyRestoreSpec,
-    DragonflySpec, Phase, condition, given,
+    DragonflySpec, Phase, RunStatus, condition, given,
 };
 use kube::ResourceExt;
 
 use super::progress::Progress;
+use super::sharded::called_off;
 use super::{Backups, PATIENCE, POLL, Stop, Work, check_volume, has_own_volume, synced_pods};
 use crate::instance::state::runs::{Run, purpose};
 use crate::instance::state::{KubeState, sizing};
@@ -17,6 +21,9 @@ type Restore<'a> = Progress<'a, DragonflyRestore>;
 
 impl Work for DragonflyRestore {
     async fn advance(backups: &Backups<'_>, run: &mut Restore<'_>) -> Result<String, Stop> {
+        if backups.is_cluster {
+            return backups.restore_shards(run).await;
+        }
         let (asked, kind) = (run.object.spec.clone(), Kind::of(&run.object));
         if run.phase() == Phase::Pending {
             let (storage, _) = backups
@@ -43,40 +50,55 @@ impl Work for DragonflyRestore {
                 backups.wait_until(run, |_, spec| backups.source(&asked, spec)).await?;
             let choice = asked.from.as_ref().and_then(|from| from.backup.as_ref());
             let allow_fewer_keys = choice.is_some_and(|choice| choice.allow_fewer_keys);
-            let download =
-                Download { selection, maxmemory: backups.maxmemory(&run.pod()), allow_fewer_keys };
+            let (whole, own) =
+                (backups.whole(&run.object)?, backups.shard_of().map(|it| it.number));
+            let shard = whole.as_ref().map(|whole| whole.number).or(own);
+            let slots = match own.filter(|_| kind == Kind::InPlace) {
+                Some(_) => backups.cluster()?.still_slots().map(Vec::from).ok_or_else(|| {
+                    Failure::new("SlotsMoved", "Slots are moving. Ask again once they have.")
+                })?,
+                None => Vec::new(),
+            };
+            let maxmemory = backups.maxmemory(&run.pod());
+            let download = Download { selection, maxmemory, allow_fewer_keys, shard, slots };
             let action = if kind == Kind::Test {
                 Action::Test(download)
             } else {
                 Action::Download(download)
             };
             run.status.backup = backups.run_job(run, RESTORE_PREFIX, action).await?.backup;
-            if kind == Kind::InPlace && !asked.skip_safety_backup {
-                let name = format!("{}-safety-{}", asked.instance, run.object.tag());
-                let message = format!("Backing the present data up first, as {name}.");
-                run.status.safety_backup = Some(name);
-                run.enter(Phase::SafetyBackup, message).await?;
+            if kind == Kind::InPlace && whole.is_some() {
+                run.note("Waiting for the other shards.".into()).await?;
+                let is_time = |whole: &RunStatus| whole.phase == Some(Phase::Loading);
+                let whole =
+                    backups.await_whole(&run.object, |it| is_time(it) || it.is_finished()).await?;
+                is_time(&whole).then_some(()).ok_or_else(called_off)?;
             }
         }
         let id = run.status.backup.as_ref().map(|backup| backup.id.clone()).unwrap_or_default();
         if kind == Kind::Test {
             return Ok(format!("{id} was fetched, checked and loaded."));
         }
-        if run.phase() == Phase::SafetyBackup {
+        if kind == Kind::InPlace && !asked.skip_safety_backup && run.phase() != Phase::Loading {
             backups.back_up_first(run).await?;
         }
         backups.await_load(run, kind, &id).await?;
-        let undo = run
-            .status
-            .safety_backup
-            .as_ref()
-            .map(|name| format!(" The data from before is in the backup {name}."));
-        Ok(format!("The instance has the data of {id}.{}", undo.unwrap_or_default()))
+        Ok(loaded_message(&run.status, "instance"))
     }
 
     async fn clean(backups: &Backups<'_>, run: &mut Restore<'_>) -> Result<(), Stop> {
+        if backups.is_cluster {
+            return backups.remove_parts(&run.object).await;
+        }
         backups.run_job(run, RESTORE_PREFIX, Action::Clean(None)).await.map(drop)
     }
+}
+
+pub(super) fn loaded_message(status: &RunStatus, subject: &str) -> String {
+    let id = status.backup.as_ref().map_or("", |backup| &backup.id);
+    let safety = status.safety_backup.as_ref();
+    let undo = safety.map(|name| format!(" The data from before is in the backup {name}."));
+    format!("The {subject} has the data of {id}.{}", undo.unwrap_or_default())
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -154,7 +176,11 @@ impl Backups<'_> {
             return Err(Failure::new("NoStorage", cure));
         }
         let from = asked.from.clone().unwrap_or_default();
+        let is_shard = spec.shard_of.is_some();
         if let Some(file) = from.rdb {
+            if is_shard {
+                return Err(Failure::new(OTHER_KIND, NOT_OF_A_CLUSTER));
+            }
             return Ok(Ok((file, Selection::Rdb)));
         }
         let choice = from.backup.unwrap_or_default();
@@ -162,7 +188,7 @@ impl Backups<'_> {
             let cure = "It names no bucket. Set the backup's storage, or the instance's spec.backup.storage.";
             let storage =
                 choice.storage.clone().or(own).ok_or_else(|| Failure::new("NoStorage", cure))?;
-            let instance = format!("{}/{}", self.key.namespace, self.key.name);
+            let instance = format!("{}/{}", self.key.namespace, self.owner_key().name);
             return Ok(Ok((storage, Selection::Newest(choice.into(), instance))));
         };
         let near = self
@@ -181,6 +207,10 @@ impl Backups<'_> {
         let status =
             found.ok_or_else(|| missing("does not exist in this namespace"))?.status().clone();
         match (status.phase, status.is_finished(), status.storage.zip(status.backup)) {
+            (.., Some((_, backup))) if backup.shards.is_some() != is_shard => Err(Failure::new(
+                OTHER_KIND,
+                if is_shard { NOT_OF_A_CLUSTER } else { OF_A_CLUSTER },
+            )),
             (Some(Phase::Complete), _, Some((storage, backup))) => {
                 Ok(Ok((storage, Selection::Folder(backup.folder))))
             }
@@ -198,12 +228,16 @@ impl Backups<'_> {
         raised.map_or(Some(now), |bytes| bytes.try_into().ok())
     }
 
-    async fn back_up_first(&self, run: &Restore<'_>) -> Result<(), Stop> {
-        let name = run.status.safety_backup.clone().unwrap_or_default();
-        let spec = DragonflyBackupSpec { instance: self.key.name.clone() };
+    pub(super) async fn back_up_first(&self, run: &mut Restore<'_>) -> Result<(), Stop> {
+        let key = self.owner_key();
+        let name = format!("{}-safety-{}", key.name, run.object.tag());
+        run.status.safety_backup = Some(name.clone());
+        run.enter(Phase::SafetyBackup, format!("Backing the present data up first, as {name}."))
+            .await?;
+        let spec = DragonflyBackupSpec { instance: key.name.clone() };
         let mut changes = self.changes.subscribe();
         loop {
-            match self.context.backups.get(self.key, &name).map(|backup| backup.status().clone()) {
+            match self.context.backups.get(&key, &name).map(|backup| backup.status().clone()) {
                 None => {
                     self.create(DragonflyBackup::new(&name, spec.clone()), purpose::SAFETY).await?
                 }

@@ -37,7 +37,7 @@ impl Backups<'_> {
     pub(super) async fn keep_schedules(&self) {
         let mut changes = self.changes.subscribe();
         loop {
-            let instance = self.context.instances.get(self.key, &self.key.name);
+            let instance = self.subject();
             let spec =
                 instance.as_ref().and_then(|it| it.spec.as_ref().ok()).filter(|spec| !spec.paused);
             let has_work = |spec: &&DragonflySpec| {
@@ -100,7 +100,7 @@ impl Backups<'_> {
             return Ok(());
         };
         let test = DragonflyRestoreSpec { instance: name, test: true, ..Default::default() };
-        self.create(owned(DragonflyRestore::new(&own, test), instance), purpose::TEST).await
+        self.create(self.owned(DragonflyRestore::new(&own, test), instance), purpose::TEST).await
     }
 
     async fn bootstrap(&self, instance: &Stored, spec: &DragonflySpec) -> Result<(), Error> {
@@ -129,7 +129,8 @@ impl Backups<'_> {
             test: false,
             skip_safety_backup: true,
         };
-        self.create(owned(DragonflyRestore::new(&own, restore), instance), purpose::BOOTSTRAP).await
+        self.create(self.owned(DragonflyRestore::new(&own, restore), instance), purpose::BOOTSTRAP)
+            .await
     }
 
     async fn delete_old(&self) -> Result<(), Error> {
@@ -148,6 +149,17 @@ impl Backups<'_> {
         Ok(())
     }
 
+    /// Backups have no owner, so that they can be named after their instance is deleted.
+    fn owned(&self, mut restore: DragonflyRestore, instance: &Stored) -> DragonflyRestore {
+        let owner = match self.cluster() {
+            Ok(cluster) if self.is_cluster => cluster.controller_owner_ref(&()),
+            _ => instance.controller_owner_ref(&()),
+        };
+        restore.owner_references_mut().extend(owner);
+        restore.labels_mut().insert(NO_BACKUP.into(), "true".into());
+        restore
+    }
+
     pub(super) async fn create<K: Run>(&self, mut run: K, purpose: &str) -> Result<(), Error> {
         run.labels_mut().insert(keys::PURPOSE.into(), purpose.into());
         let api = self.context.api::<K>(self.key);
@@ -164,13 +176,6 @@ impl Backups<'_> {
 
 fn unless_stale<T>(outcome: Result<T, Error>) -> Result<(), Error> {
     outcome.map(drop).or_else(|error| if error.is_stale_view() { Ok(()) } else { Err(error) })
-}
-
-/// Backups have no owner, so that they can be named after their instance is deleted.
-fn owned(mut restore: DragonflyRestore, instance: &Stored) -> DragonflyRestore {
-    restore.owner_references_mut().extend(instance.controller_owner_ref(&()));
-    restore.labels_mut().insert(NO_BACKUP.into(), "true".into());
-    restore
 }
 
 /// The name for the next one, if it is due. `pause` takes the number of those that have failed.

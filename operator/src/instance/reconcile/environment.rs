@@ -3,7 +3,7 @@
 
 use dragonfly_api::{DragonflyStatus, PodId, Record};
 use dragonfly_planner::{Cause, Marks, Observed, Plan};
-use dragonfly_server::Endpoint;
+use dragonfly_server::{Endpoint, Session};
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, SecretKeySelector, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -83,6 +83,12 @@ pub trait Servers {
         &self,
         uid: &str,
         generation: Option<i64>,
+    ) -> impl Future<Output = Result<(), String>> + Send;
+    /// For a shard's pod, ends when it has its slots and none is about to move.
+    fn await_slots(
+        &self,
+        pod: &Pod,
+        session: &Session,
     ) -> impl Future<Output = Result<(), String>> + Send;
     /// The `maxclients` of `spec.config`. The outer None says that it is not known yet.
     fn client_limit(&self) -> Option<Option<u32>>;

@@ -38,6 +38,7 @@ use crate::build::{self, Blueprint, Desired, Kind, immutable, platform};
 use crate::k8s::Key;
 use crate::k8s::request::{self, APPLY};
 use crate::k8s::retry::Retry;
+pub use apply::classify;
 use running::{check_cluster_mode, keeps_threads};
 
 /// The namespace and users' ConfigMaps are not watched, so a change is seen this much later at most.
@@ -435,7 +436,7 @@ impl<'a> Resources<'a> {
 }
 
 /// Notes one object's problem, so that the round can go on to the others. Says whether it worked.
-fn gather(result: Result<(), Failure>, problems: &mut Vec<Problem>) -> Result<bool, Failure> {
+pub fn gather(result: Result<(), Failure>, problems: &mut Vec<Problem>) -> Result<bool, Failure> {
     match result {
         Err(Failure::Problem(problem)) => {
             problems.push(problem);

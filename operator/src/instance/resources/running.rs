@@ -40,7 +40,7 @@ pub fn check_cluster_mode(
             && !flags.value("cluster_mode").is_some_and(|mode| mode.contains("$("))
             && pods::container(pod).is_some_and(|server| server.env_from.is_none())
     });
-    match serves && is_sharded(&Flags::of(spec, fetched)) {
+    match serves && spec.shard_of.is_none() && is_sharded(&Flags::of(spec, fetched)) {
         true => Err(Problem::invalid(
             "spec.args",
             "with --cluster_mode=yes the new pods would refuse every key, having no slots; remove it, or use --cluster_mode=emulated",

@@ -13,6 +13,7 @@ use kube::{Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
+use super::cluster::{Shards, StoredCluster};
 use super::reachability::Reached;
 use super::reports::UserReports;
 use super::runs::Runs;
@@ -51,6 +52,7 @@ pub struct Context {
     pub leadership: Leadership,
     pub events: Events,
     pub instances: Cache<Stored>,
+    pub clusters: Cache<StoredCluster>,
     pub pods: Cache<Pod>,
     pub pvcs: Cache<PersistentVolumeClaim>,
     pub users: Cache<DragonflyUser>,
@@ -63,6 +65,7 @@ pub struct Context {
     pub owned: BTreeMap<Kind, Cache<DynamicObject>>,
     pub secrets: Secrets,
     pub reached: Reached,
+    pub shards: Shards,
     pub user_reports: UserReports,
     pub apply_turns: Semaphore,
     pub pass_turns: Semaphore,
@@ -86,6 +89,7 @@ impl Context {
         Self {
             events: Events::new(&client),
             instances: watches.add("", |it: &Stored| it.metadata.name.clone(), Kept::decoded),
+            clusters: watches.add("", |it: &StoredCluster| it.metadata.name.clone(), Kept::decoded),
             // Pods are only ever patched, so they need not be whole.
             pods: watches.add(&labelled, app, |mut pod| {
                 pods::drop_unread(&mut pod);
@@ -112,6 +116,7 @@ impl Context {
             restored_slices: watch_restored_slices(watches),
             owned: Kind::ALL.map(owned).into(),
             reached: Reached::default(),
+            shards: Shards::default(),
             apply_turns: Semaphore::new(APPLIES_AT_ONCE),
             pass_turns: Semaphore::new(PASSES_AT_ONCE),
             client,

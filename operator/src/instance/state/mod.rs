@@ -1,5 +1,6 @@
 //! What Kubernetes stores about one instance.
 
+pub mod cluster;
 pub mod context;
 pub mod live_read;
 mod observed;

@@ -20,6 +20,7 @@ pub mod purpose {
     pub const SAFETY: &str = "safety";
     pub const TEST: &str = "test";
     pub const BOOTSTRAP: &str = "bootstrap";
+    pub const SHARD: &str = "shard";
 }
 
 /// A backup or a restore.

@@ -4,6 +4,7 @@
 use dragonfly_api::{Dragonfly, DragonflySpec, DragonflyStatus, Problem};
 use kube::Resource;
 use kube::api::ObjectMeta;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
@@ -30,16 +31,22 @@ fn decode(spec: Value) -> Result<DragonflySpec, Problem> {
     })
 }
 
-fn no_spec() -> Result<DragonflySpec, Problem> {
+pub(super) fn no_spec() -> Result<DragonflySpec, Problem> {
     decode(json!({}))
 }
 
-fn spec<'de, D: Deserializer<'de>>(input: D) -> Result<Result<DragonflySpec, Problem>, D::Error> {
+pub(super) fn spec<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Result<DragonflySpec, Problem>, D::Error> {
     Ok(Option::deserialize(input)?.map_or_else(no_spec, decode))
 }
 
 /// An unreadable status is as good as none.
-fn status<'de, D: Deserializer<'de>>(input: D) -> Result<DragonflyStatus, D::Error> {
+pub(super) fn status<'de, D, T>(input: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: DeserializeOwned + Default,
+{
     Ok(serde_json::from_value(Value::deserialize(input)?).unwrap_or_default())
 }
 

@@ -1,19 +1,24 @@
 //! What an instance's status says about its backups, and about the one that it starts with.
 
 use dragonfly_api::{BackupsStatus, LastRun, Phase, cron};
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::Facts;
-use crate::instance::state::runs::{Run, purpose};
+use crate::instance::state::Stored;
+use crate::instance::state::runs::{Run, Runs, purpose};
 use crate::k8s::condition::{Finding, no, yes};
 
 /// None for an instance without `spec.backup`.
-pub fn condition(facts: &Facts, latest: &BackupsStatus) -> Option<Finding> {
-    let resource = &facts.state.resource;
+pub fn condition(
+    resource: &Stored,
+    runs: &Runs,
+    latest: &BackupsStatus,
+    now: Timestamp,
+) -> Option<Finding> {
     let backup = resource.spec.as_ref().ok()?.backup.as_ref()?;
     for (field, cron) in [("schedule", &backup.schedule), ("testSchedule", &backup.test_schedule)] {
-        if dragonfly_api::given(cron).is_some_and(|cron| cron::last_due(cron, facts.now).is_none())
-        {
+        if dragonfly_api::given(cron).is_some_and(|cron| cron::last_due(cron, now).is_none()) {
             let message = format!(
                 "spec.backup.{field}: that time never comes. Name a date that exists, and let each range ascend."
             );
@@ -29,7 +34,7 @@ pub fn condition(facts: &Facts, latest: &BackupsStatus) -> Option<Finding> {
     };
     let cleanup = || {
         let is_last = |name| latest.last.as_ref().is_some_and(|last| last.name == name);
-        let last = facts.runs.backups.iter().find(|backup| is_last(backup.name_any()))?;
+        let last = runs.backups.iter().find(|backup| is_last(backup.name_any()))?;
         let error = last.status().cleanup_error.as_ref()?;
         Some(no("CleanupFailed", format!("The cleanup after {} failed: {error}", last.name_any())))
     };

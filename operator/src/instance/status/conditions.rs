@@ -460,8 +460,8 @@ pub fn protected(facts: &Facts) -> Finding {
             "spec.customReadinessProbeConfigMap: a pod may be Ready before it is synced, so a drain can take the only complete copy; set spec.enableReplicationReadinessGate.",
         );
     }
-    let has_read_service =
-        facts.state.resource.spec.as_ref().is_ok_and(|spec| spec.read_service.is_some());
+    let spec = facts.state.resource.spec.as_ref();
+    let has_read_service = spec.is_ok_and(|it| it.read_service.is_some() && it.shard_of.is_none());
     if has_read_service && facts.servers.values().any(|server| server.is_clustered) {
         return no(
             "ReadServiceInClusterMode",

@@ -1,6 +1,6 @@
 //! Puts a pass's findings into a status. Unchanged findings give an equal status, and so no write.
 
-mod backups;
+pub(crate) mod backups;
 mod conditions;
 pub mod events;
 pub mod master_changes;
@@ -131,7 +131,10 @@ pub fn describe(facts: &Facts) -> DragonflyStatus {
             .into_iter()
             .chain(sizing::condition(facts).map(|finding| (condition::SIZED, finding)))
             .chain(snapshots::condition(facts).map(|finding| (condition::SNAPSHOTS, finding)))
-            .chain(backups::condition(facts, &latest).map(|finding| (condition::BACKUPS, finding)))
+            .chain(
+                backups::condition(resource, &facts.runs, &latest, facts.now)
+                    .map(|finding| (condition::BACKUPS, finding)),
+            )
             .chain(facts.permitted.clone().map(|finding| (condition::PERMITTED, finding)))
             .map(|(type_, finding)| {
                 stamp(type_, finding, before.condition(type_), generation, facts.now)

@@ -43,6 +43,10 @@ pub fn condition(
             "nothing is restored",
         ));
     }
+    if spec.is_ok_and(|spec| spec.shard_of.is_some()) {
+        let effect = "a pod that starts gets no slot map, and stays shut";
+        watches.push((context.clusters.lack(key), "dragonflyclusters".into(), effect));
+    }
     watches.extend(context.owned.iter().map(|(kind, cache)| {
         let effect = match kind {
             Kind::Service | Kind::StatefulSet => "nothing fails over",

@@ -1,4 +1,4 @@
-//! `simulate [--pass] HISTORIES [FIRST_SEED]`
+//! `simulate [--pass|--cluster] HISTORIES [FIRST_SEED]`
 
 use std::process::ExitCode;
 use std::time::Instant;
@@ -7,13 +7,17 @@ use dragonfly_simulation::Subject;
 
 fn main() -> ExitCode {
     let mut words = std::env::args().skip(1).peekable();
-    let subject = words.next_if_eq("--pass").map_or(Subject::Planner, |_| Subject::Pass);
+    let subject = match words.next_if(|word| word == "--pass" || word == "--cluster").as_deref() {
+        Some("--pass") => Subject::Pass,
+        Some(_) => Subject::Cluster,
+        None => Subject::Planner,
+    };
     let numbers: Result<Vec<u64>, _> = words.map(|number| number.parse()).collect();
     let (count, first) = match numbers.as_deref() {
         Ok([count]) => (*count, 0),
         Ok([count, first]) => (*count, *first),
         _ => {
-            eprintln!("usage: simulate [--pass] HISTORIES [FIRST_SEED]");
+            eprintln!("usage: simulate [--pass|--cluster] HISTORIES [FIRST_SEED]");
             return ExitCode::from(2);
         }
     };

@@ -235,6 +235,10 @@ impl Servers for Leader {
         Ok(())
     }
 
+    async fn await_slots(&self, _: &Pod, _: &dragonfly_server::Session) -> Result<(), String> {
+        Ok(())
+    }
+
     fn client_limit(&self) -> Option<Option<u32>> {
         Some(None)
     }

@@ -242,13 +242,14 @@ impl Namespace {
     pub async fn explain(&self) {
         let logs = "logs --namespace=dragonfly-system --selector=control-plane --tail=-1";
         for line in [
-            "get dragonflies,dfbackup,dfrestore,pods -o wide",
-            "get dragonflies -o jsonpath={..status}",
+            "get dfcluster,dragonflies,dfbackup,dfrestore,pods -o wide",
+            "get dfcluster,dragonflies -o jsonpath={..status}",
             logs,
         ] {
             let output = self.kubectl(line).await.unwrap_or_else(|error| error.to_string());
-            let relevant =
-                |row: &&str| line != logs || row.contains(&self.name) || !row.contains("instance{");
+            let relevant = |row: &&str| {
+                line != logs || row.contains(&self.name) || !row.contains("{namespace=")
+            };
             output.lines().filter(relevant).for_each(|row| println!("{row}"));
         }
     }

@@ -79,6 +79,10 @@ impl Operator {
         Ok(["1", "2", "3"].into_iter().find(is_free).context("every node runs an operator")?.into())
     }
 
+    pub async fn leaders_process(&self) -> Result<String> {
+        self.0.process(&text(&self.leader().await?["metadata"]["name"]), "manager").await
+    }
+
     /// The pod that holds the Lease.
     pub async fn leader(&self) -> Result<Value> {
         eventually("an operator leads", async || {

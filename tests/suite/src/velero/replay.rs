@@ -7,7 +7,7 @@ use super::Restore;
 use crate::cluster::{Namespace, text};
 
 /// In Velero's order: pods run before their Dragonfly exists, and a live operator races the rest.
-const KINDS: [&str; 13] = [
+const KINDS: [&str; 14] = [
     "PersistentVolumeClaim",
     "Secret",
     "ConfigMap",
@@ -16,6 +16,7 @@ const KINDS: [&str; 13] = [
     "ControllerRevision",
     "Dragonfly",
     "DragonflyBackup",
+    "DragonflyCluster",
     "DragonflyRestore",
     "EndpointSlice",
     "NetworkPolicy",

@@ -1,6 +1,7 @@
 //! The answers that Dragonfly v1.39.0 and v1.40.1 were recorded giving, as far as the operator depends on them.
 //! They are asked of the server that `DRAGONFLY_BIN` names, or else of the stand-in.
 
+mod cluster;
 mod model;
 mod process;
 mod scripts;

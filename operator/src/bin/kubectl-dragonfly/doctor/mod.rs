@@ -17,7 +17,7 @@ use dragonfly_api::validate;
 use crate::instance::Instance;
 use crate::kubectl::Kubectl;
 use crate::reading::NO_REPLY;
-use crate::say;
+use crate::{cluster, say};
 use dragonfly_operator::instance::state::pods;
 pub use evidence::{Evidence, has_operator};
 use kube::ResourceExt;
@@ -62,8 +62,14 @@ impl Fault {
 
 /// Fails if anything is wrong.
 pub async fn examine(kubectl: &Kubectl, name: Option<&str>) -> Result<ExitCode> {
-    let instances = Instance::chosen(kubectl, name).await?;
+    let (clusters, instances) = Instance::with_clusters(kubectl, name).await?;
     let (has_operator, mut outcome) = (has_operator(kubectl).await, ExitCode::SUCCESS);
+    for (is_well, text) in clusters.iter().map(cluster::diagnosis) {
+        if !is_well {
+            outcome = ExitCode::FAILURE;
+        }
+        say(text)?;
+    }
     for instance in instances {
         let mut evidence = Evidence::gather(kubectl, instance, has_operator).await?;
         for _ in 1..LOOKS {

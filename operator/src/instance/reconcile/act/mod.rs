@@ -214,6 +214,10 @@ impl<'a, E: Environment> Actor<'a, E> {
                     (self.resource, is_labelled) =
                         (Arc::new(written?), matches!(labelled, Some(Ok(()))));
                     changes.extend(cause.map(|cause| (cause, record)));
+                    // After the record, so that a migration either sees that or is waited for.
+                    if let Some(successor) = &record.successor {
+                        self.await_slots(successor).await?;
+                    }
                 }
                 Step::Promote(pod) => {
                     *promotion = self.start_promotion(pod).await?.map(|reply| (pod, reply))
@@ -222,6 +226,11 @@ impl<'a, E: Environment> Actor<'a, E> {
             }
         }
         Ok(())
+    }
+
+    async fn await_slots(&self, pod: &PodId) -> Result<(), Error> {
+        let awaited = self.environment.await_slots(self.pod(pod)?, &self.session(pod)?).await;
+        awaited.map_err(|why| Error::Unprepared(pod.name.clone(), why))
     }
 
     fn check_lease(&self) -> Result<(), Error> {
@@ -248,6 +257,7 @@ impl<'a, E: Environment> Actor<'a, E> {
                     .prepare(&pod.uid, self.resource.metadata.generation)
                     .await
                     .map_err(|why| Error::Unprepared(pod.name.clone(), why))?;
+                self.await_slots(pod).await?;
                 self.adjust_maxmemory(pod).await?;
                 self.check_lease()?;
                 (pod, self.session(pod)?.open_door(self.door(pod)?).await)

@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep};
 pub const SETTINGS: [&str; 2] = ["defaults", "tuned"];
 const LIBRARIES: [&str; 5] = ["redis-py", "ioredis", "go-redis", "Lettuce", "redis-rs"];
 const LIBRARY_ROLES: &[&str] = &["commands", "blocking", "subscriber"];
+const CLUSTER_LIBRARIES: [&str; 3] = ["redis-py-cluster", "ioredis-cluster", "go-redis-cluster"];
 const QUEUES: [&str; 2] = ["BullMQ", "Celery"];
 const QUEUE_ROLES: &[&str] = &["producer", "worker"];
 /// No blocked client or subscriber can be back before it is.
@@ -78,7 +79,7 @@ pub struct Applications {
 
 impl Applications {
     /// In the network namespace of the process `pod`. Returns once every one of them works.
-    pub async fn start(pod: &str, host: &str) -> Result<Self> {
+    pub async fn start(pod: &str, host: &str, is_cluster: bool) -> Result<Self> {
         // The pod's node has a kube-proxy and a firewall of its own, and some clients try only once.
         eventually("the pod reaches the Service", async || {
             run("nsenter", &["--net", "--target", pod, "nc.openbsd", "-zw1", host, "6379"], "")
@@ -87,6 +88,12 @@ impl Applications {
         .await?;
         let (mut all, mut food) = (Self::default(), redis::pipe());
         for settings in SETTINGS {
+            if is_cluster {
+                for client in CLUSTER_LIBRARIES {
+                    all.spawn(pod, host, client, settings, &["commands"])?;
+                }
+                continue;
+            }
             for client in LIBRARIES {
                 all.spawn(pod, host, client, settings, LIBRARY_ROLES)?;
                 food.rpush(key(client, settings), "item");
@@ -95,8 +102,10 @@ impl Applications {
                 all.spawn(pod, host, client, settings, QUEUE_ROLES)?;
             }
         }
-        food.publish("news", "item");
-        all.tasks.spawn(feed(Client::open((host, 6379))?, food, all.outages.clone()));
+        if !is_cluster {
+            food.publish("news", "item");
+            all.tasks.spawn(feed(Client::open((host, 6379))?, food, all.outages.clone()));
+        }
         eventually("every client works (their logs are in target/clients)", async || {
             let stalled = all.stalled();
             ensure!(stalled.is_empty(), "these do not: {stalled:?}");

@@ -14,6 +14,7 @@ mod overhead;
 mod planned;
 mod process;
 mod report;
+mod shards;
 mod stalls;
 mod startup;
 
@@ -105,6 +106,7 @@ async fn main() -> Result<()> {
         true => println!("SKIPPED the backups: they need the real server (DRAGONFLY_BIN)"),
         false => {}
     }
+    shards::print(is_wanted, count).await?;
     if is_wanted("Stalls") {
         println!("\n{}", stalls::table(count).await?);
     }
@@ -116,8 +118,10 @@ async fn main() -> Result<()> {
     if is_wanted("Probes") {
         println!("\n{}", overhead::table().await?);
     }
-    for (name, fault) in clients::FAULTS.into_iter().filter(|(name, _)| is_wanted(name)) {
-        println!("\n{name}, {count} runs:\n\n{}", clients::table(fault, count).await?);
+    for (name, is_cluster, fault) in
+        clients::FAULTS.into_iter().filter(|(name, ..)| is_wanted(name))
+    {
+        println!("\n{name}, {count} runs:\n\n{}", clients::table(is_cluster, fault, count).await?);
     }
     let cases: Vec<_> = CASES.into_iter().filter(|(name, _)| is_wanted(name)).collect();
     if !cases.is_empty() {

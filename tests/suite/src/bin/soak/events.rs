@@ -1,4 +1,4 @@
-//! What can happen to the instance. Each event ends its own fault.
+//! What can happen to the instance, and to the sharded cluster beside it. Each event ends its own fault.
 
 use std::time::Duration;
 
@@ -9,6 +9,8 @@ use dragonfly_suite::instance::{Instance, signal};
 use fastrand::Rng;
 use serde_json::json;
 use tokio::time::sleep;
+
+use crate::shards::Shards;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Event {
@@ -27,6 +29,10 @@ pub enum Event {
     ReplicaKilledInApiOutage,
     ReplicaFrozen,
     OperatorBlocked,
+    Resharded,
+    ReshardedWithMasterKilled,
+    ReshardedWithOperatorKilled,
+    ReshardedWithMapWiped,
     SwitchoverWithLateProxy,
     MasterKilled,
     MasterKilledUnderWebhook,
@@ -39,7 +45,7 @@ pub enum Event {
 
 use Event::*;
 
-pub const EVENTS: [Event; 23] = [
+pub const EVENTS: [Event; 27] = [
     Switchover,
     Rollout,
     MasterDeleted,
@@ -55,6 +61,10 @@ pub const EVENTS: [Event; 23] = [
     ReplicaKilledInApiOutage,
     ReplicaFrozen,
     OperatorBlocked,
+    Resharded,
+    ReshardedWithMasterKilled,
+    ReshardedWithOperatorKilled,
+    ReshardedWithMapWiped,
     SwitchoverWithLateProxy,
     MasterKilled,
     MasterKilledUnderWebhook,
@@ -82,7 +92,12 @@ impl Event {
                 | ReplicaKilledInApiOutage
                 | ReplicaFrozen
                 | OperatorBlocked
-        )
+        ) || self.is_resharding()
+    }
+
+    /// Whether it happens to the sharded cluster.
+    fn is_resharding(self) -> bool {
+        (Resharded..=ReshardedWithMapWiped).contains(&self)
     }
 
     /// The longest time without writes that its own timeouts explain.
@@ -98,7 +113,11 @@ impl Event {
             | ReplicaKilled
             | ApiServerOut
             | ReplicaKilledInApiOutage
-            | OperatorBlocked => 0,
+            | OperatorBlocked
+            | Resharded
+            | ReshardedWithMasterKilled
+            | ReshardedWithOperatorKilled
+            | ReshardedWithMapWiped => 0,
             ReplicaFrozen => 2,
             Switchover
             | Rollout
@@ -126,6 +145,7 @@ const WEBHOOK: u32 = 3;
 
 pub struct Stage {
     pub cache: Instance,
+    pub shards: Shards,
     pub operator: Operator,
     pub password: u32,
 }
@@ -134,14 +154,6 @@ impl Stage {
     pub async fn check_user(&self) -> Result<()> {
         self.cache.await_login("app", &self.password.to_string(), true).await?;
         self.cache.await_login("app", &self.password.wrapping_sub(1).to_string(), false).await
-    }
-
-    async fn leaders_process(&self) -> Result<String> {
-        let leader = self.operator.leader().await?;
-        self.operator
-            .0
-            .process(leader["metadata"]["name"].as_str().context("no name")?, "manager")
-            .await
     }
 
     pub async fn play(&mut self, event: Event, random: &mut Rng) -> Result<()> {
@@ -155,7 +167,24 @@ impl Stage {
             |seconds: u64| sleep(Duration::from_millis(u64::from(nonce) % (1000 * seconds)));
         let a_moment = || sleep(Duration::from_millis(u64::from(nonce % 60)));
         let switchover = async || cache.request("switchover", &format!("{replica}@{nonce}")).await;
+        if event.is_resharding() || matches!(event, NodePowerLoss | NodeCut | ApiServerOut) {
+            self.shards.begin_resharding(random).await?;
+        }
+        let big = &self.shards.cluster;
         match event {
+            Resharded => {}
+            ReshardedWithMasterKilled => big.kill_a_migrating_master(random).await?,
+            ReshardedWithOperatorKilled => {
+                let victim = self.operator.leaders_process().await?;
+                a_while(1).await;
+                signal(&victim, "KILL").await?;
+            }
+            ReshardedWithMapWiped => {
+                a_while(1).await;
+                big.namespace
+                    .patch_status("DragonflyCluster", &big.name, json!({"slotMap": null}))
+                    .await?;
+            }
             Switchover => switchover().await?,
             Rollout => {
                 let before = cache.uids().await?;
@@ -231,7 +260,7 @@ impl Stage {
                 let victim = if event == MasterKilledInHandover {
                     process
                 } else {
-                    self.leaders_process().await?
+                    self.operator.leaders_process().await?
                 };
                 switchover().await?;
                 a_moment().await;
@@ -239,7 +268,7 @@ impl Stage {
             }
             MasterKilled => signal(&process, "KILL").await?,
             MasterKilledWithOperator => {
-                signal(&self.leaders_process().await?, "KILL").await?;
+                signal(&self.operator.leaders_process().await?, "KILL").await?;
                 signal(&process, "KILL").await?;
             }
             MasterFrozen => {

@@ -7,6 +7,7 @@
 mod events;
 mod ledger;
 mod sentries;
+mod shards;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -23,6 +24,7 @@ use tokio::time::{Instant, sleep};
 
 use events::{EVENTS, Event, Stage};
 use ledger::Ledger;
+use shards::Shards;
 
 /// Kubelet waits up to five minutes before it restarts a process that keeps ending.
 const RECOVERY: Duration = Duration::from_secs(400);
@@ -44,7 +46,12 @@ async fn stage() -> Result<Stage> {
     namespace.apply(json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "DragonflyUser", "metadata": {"name": "app"}, "spec": user})).await?;
     let spec = json!({"replicas": 3, "snapshot": {"persistentVolumeClaimSpec": claim(), "cron": "* * * * *"}});
     let cache = Instance::with_keys(&namespace, spec).await?;
-    Ok(Stage { cache, operator: Operator::installed().await?, password: 0 })
+    Ok(Stage {
+        cache,
+        shards: Shards::create().await?,
+        operator: Operator::installed().await?,
+        password: 0,
+    })
 }
 
 async fn play(
@@ -69,6 +76,7 @@ async fn play(
         println!("{:>5}s {event:?}, after {late:.1?} for the routes", began.elapsed().as_secs());
         let before = (stage.cache.master().await?, stage.cache.uids().await?);
         let load = Load::start(Target::Address(stage.cache.cluster_ip().await?), PATIENCE).await?;
+        let sharded_load = stage.shards.load().await?;
         // What every pod has by now must outlast any fault.
         let replicated = load.tally().acknowledged;
         stage.cache.await_keys(replicated.iter().copied()).await?;
@@ -77,6 +85,7 @@ async fn play(
         stage.play(event, &mut random.fork()).await?;
         stage.cache.whole_within(RECOVERY).await.context("Always routed is broken")?;
         let recovered = load.tally().acknowledged.len();
+        stage.shards.settle(sharded_load).await?;
         let tally = load.finish().await?;
         check_pause(event, tally.longest_gap)?;
         let after = (stage.cache.master().await?, stage.cache.uids().await?);
@@ -96,7 +105,9 @@ async fn play(
         row.longest_gap = row.longest_gap.max(tally.longest_gap);
     }
     ledger.audit(&stage.cache, 1).await?;
-    check_quiet(&stage.cache).await.context("Quiet and true is broken")?;
+    for namespace in [&stage.cache.namespace, &stage.shards.cluster.namespace] {
+        check_quiet(namespace).await.context("Quiet and true is broken")?;
+    }
     println!(
         "\n| Event | Runs | Longest time without writes | Limit | Writes | Lost |\n|---|--:|--:|--:|--:|--:|"
     );
@@ -107,6 +118,13 @@ async fn play(
             event.pause_limit().as_secs()
         );
     }
+    let Shards { cluster, tally, reshardings, .. } = stage.shards;
+    println!(
+        "\nThe cluster was resharded {reshardings} times. It has its {} confirmed keys, and none of the {} deleted ones.",
+        tally.written.len(),
+        tally.deleted.len()
+    );
+    cluster.namespace.remove().await?;
     stage.cache.namespace.remove().await
 }
 
@@ -117,11 +135,11 @@ fn check_pause(event: Event, pause: Duration) -> Result<()> {
 }
 
 /// Each scheduled snapshot changes the status, so the quiet is sought between two.
-async fn check_quiet(cache: &Instance) -> Result<()> {
+async fn check_quiet(namespace: &Namespace) -> Result<()> {
     eventually("the operator writes nothing", async || {
-        let before = cache.namespace.operator_writes()?.len();
+        let before = namespace.operator_writes()?.len();
         throughout(QUIET, async || {
-            let writes = cache.namespace.operator_writes()?;
+            let writes = namespace.operator_writes()?;
             ensure!(writes.len() == before, "it wrote {:?}", writes.last());
             Ok(())
         })
@@ -144,7 +162,7 @@ async fn main() -> Result<()> {
     });
     println!("The server is {}, and the seed {seed}.", server_in_use()?);
     let (stage, proof) = (stage().await?, AtomicU64::new(0));
-    let cache = stage.cache.clone();
+    let (cache, big) = (stage.cache.clone(), stage.shards.cluster.clone());
     let outcome = tokio::select! {
         outcome = play(stage, &events, Duration::from_secs(60 * minutes), seed, &proof) => outcome,
         broken = sentries::one_endpoint(&cache) => broken.context("One writer is broken"),
@@ -152,6 +170,7 @@ async fn main() -> Result<()> {
     };
     if outcome.is_err() {
         cache.namespace.explain().await;
+        big.namespace.explain().await;
     }
     outcome.with_context(|| format!("with the seed {seed}"))
 }

@@ -1,0 +1,190 @@
+//! The one connection to each pod on which it is asked for its slots, and sent the map.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use dragonfly_api::{Slots, keys, limits};
+use dragonfly_planner::cluster::{Observed, Server};
+use dragonfly_server::cluster::{ShardAddress, ShardReading};
+use dragonfly_server::{Endpoint, Error, Session};
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout};
+use tracing::debug;
+
+use super::state::{ClusterState, ShardState};
+use crate::build::shard::node_id;
+use crate::instance::state::{Context, live_read, pods};
+use crate::k8s::request::SERVER_CONFIG;
+
+/// How old a report may be, if nothing concerns its pod.
+pub const RECHECK: Duration = Duration::from_secs(3);
+const RETRY: Duration = Duration::from_millis(500);
+/// A pass waits this long for a pod. A later report counts for the next.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// The map that a process was last sent, and the addresses in it.
+pub type Sent = Arc<Mutex<Option<(Vec<Slots>, Vec<ShardAddress>)>>>;
+
+/// Commands go on the session that gave the report, so that none reaches a restarted process.
+#[derive(Clone)]
+pub struct Line {
+    pub session: Session,
+    pub sent: Sent,
+}
+
+struct Link {
+    endpoint: Endpoint,
+    line: Option<Line>,
+    asking: JoinSet<Result<(Line, ShardReading), Error>>,
+    asked: Option<Instant>,
+    occasion: Occasion,
+    reading: Option<ShardReading>,
+    is_due: bool,
+}
+
+/// A report does not outlast a change of this.
+#[derive(Default, PartialEq)]
+struct Occasion {
+    record: dragonfly_api::Record,
+    /// The map's epoch, if the pod leads a shard that is in a migration.
+    migration: Option<i64>,
+    /// The slots whose keys it is to count.
+    counted: Option<Slots>,
+}
+
+/// By pod UID.
+#[derive(Default)]
+pub struct Links(BTreeMap<String, Link>);
+
+impl Links {
+    /// Asks the pods that are due, all at once.
+    pub async fn ask(&mut self, context: &Context, state: &ClusterState, seen: &Observed) {
+        let id = |number| {
+            let key = state.resource.shard_key(number);
+            node_id(&key.namespace, &key.name)
+        };
+        let ids: Arc<[String]> = (0..limits::SHARDS).map(id).collect();
+        let mut known = std::mem::take(&mut self.0);
+        let mut asked = Vec::new();
+        let moving = seen.latest_map().and_then(|map| Some((map.epoch, map.migration.as_ref()?)));
+        for (at, (shard, stored)) in state.shards.iter().zip(&seen.shards).enumerate() {
+            let moving = moving.filter(|(_, migration)| migration.involves(at));
+            for (_, pod) in shard.instance.iter().flat_map(|instance| &instance.pods) {
+                let uid = pods::id(pod).uid;
+                let kept = known
+                    .remove(&uid)
+                    .filter(|link| pods::ip(pod) == Some(link.endpoint.address.ip()));
+                let Some(mut link) = kept.or_else(|| Link::new(context, shard, pod)) else {
+                    continue;
+                };
+                let id = pod.labels().contains_key(keys::CLUSTER).then(|| shard.address.id.clone());
+                let leading = moving.filter(|_| stored.leader.as_ref() == Some(&uid));
+                let counted = leading.filter(|(_, it)| seen.counts_moving_keys(it, at));
+                let occasion = Occasion {
+                    record: shard.record.clone(),
+                    migration: leading.map(|(epoch, _)| epoch),
+                    counted: counted.map(|(_, migration)| migration.slots.clone()),
+                };
+                if link.begin(occasion, id, &ids) {
+                    asked.push(uid.clone());
+                }
+                self.0.insert(uid, link);
+            }
+        }
+        let asked = self.0.iter_mut().filter(|(uid, _)| asked.contains(uid));
+        join_all(asked.map(|(_, link)| timeout(PATIENCE, link.finish()))).await;
+    }
+
+    pub fn look_again(&mut self, uid: &str) {
+        self.0.get_mut(uid).into_iter().for_each(|link| link.is_due = true);
+    }
+
+    pub fn line(&self, uid: &str) -> Option<Line> {
+        self.0.get(uid)?.line.clone()
+    }
+
+    /// `addresses` are those that a map would have now.
+    pub fn server(&self, uid: &str, addresses: &[ShardAddress]) -> Option<Server> {
+        let link = self.0.get(uid)?;
+        let reading = link.reading.as_ref().filter(|reading| !reading.is_loading)?;
+        let sent = link.line.as_ref()?.sent.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_current = |(slots, had): &&(Vec<Slots>, Vec<_>)| {
+            had.get(..slots.len()) == addresses.get(..slots.len())
+        };
+        let map = sent.as_ref().filter(is_current).map(|(slots, _)| slots.clone());
+        Some(Server { uid: uid.into(), map, ..reading.server.clone() })
+    }
+
+    pub fn are_all_answering(&self) -> bool {
+        self.0.values().all(|link| link.reading.is_some())
+    }
+}
+
+impl Link {
+    fn new(context: &Context, shard: &ShardState, pod: &Pod) -> Option<Self> {
+        let keyring = context.shards.keyring(&shard.key)?;
+        Some(Self {
+            endpoint: live_read::endpoint(context.api(&shard.key), pod, keyring, &SERVER_CONFIG)?,
+            line: None,
+            asking: JoinSet::new(),
+            asked: None,
+            occasion: Occasion::default(),
+            reading: None,
+            is_due: true,
+        })
+    }
+
+    /// Says whether the pass is to wait for it. `id` is None for a pod that is not in cluster mode.
+    fn begin(&mut self, occasion: Occasion, id: Option<String>, ids: &Arc<[String]>) -> bool {
+        let late = self.asking.try_join_next().map(|outcome| self.take(outcome.ok())).is_some();
+        if self.occasion != occasion {
+            (self.reading, self.is_due) = (None, true);
+        } else if late && self.reading.is_some() {
+            return false;
+        }
+        let has_report = self.reading.as_ref().is_some_and(|it| !it.is_loading);
+        let pause = if has_report { RECHECK } else { RETRY };
+        let is_due = self.is_due
+            || (has_report && occasion.migration.is_some())
+            || self.asked.is_none_or(|asked| asked.elapsed() >= pause);
+        if !is_due || !self.asking.is_empty() {
+            return false;
+        }
+        // One that has not answered lately would hold up every pass.
+        let is_awaited = self.line.is_some() || self.is_due;
+        let (line, endpoint, ids) = (self.line.clone(), self.endpoint.clone(), ids.clone());
+        let moving = occasion.counted.clone();
+        (self.occasion, self.asked, self.reading, self.is_due) =
+            (occasion, Some(Instant::now()), None, false);
+        self.asking.spawn(async move {
+            let read = async |line: Line| {
+                let reading = line.session.read_shard(id.is_some(), &ids, moving.as_ref()).await?;
+                Ok::<_, Error>((line, reading))
+            };
+            match line {
+                Some(line) if let Ok(read) = read(line.clone()).await => Ok(read),
+                _ => {
+                    let session = Session::open_for_configs(&endpoint, id.as_deref()).await?;
+                    read(Line { session, sent: Sent::default() }).await
+                }
+            }
+        });
+        is_awaited
+    }
+
+    async fn finish(&mut self) {
+        let outcome = self.asking.join_next().await;
+        self.take(outcome.and_then(Result::ok));
+    }
+
+    fn take(&mut self, outcome: Option<Result<(Line, ShardReading), Error>>) {
+        let address = self.endpoint.address;
+        let read = outcome
+            .and_then(|it| it.inspect_err(|error| debug!(%address, %error, "no report")).ok());
+        (self.line, self.reading) = read.unzip();
+    }
+}
