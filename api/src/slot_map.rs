@@ -101,3 +101,16 @@ pub enum MigrationPhase {
     Closing,
     Cancelling,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_is_read_as_it_was_written() {
+        let text = r#"{"version":1,"epoch":7,"uid":"u","slots":["0-9,12-16383","10-11"],"spreadOver":0,"migration":{"slots":"12","source":{"shard":0,"process":"a","epoch":1},"target":{"shard":1,"process":"b","epoch":2},"phase":"Copying"},"rebalanced":"r"}"#;
+        let map: SlotMap = serde_json::from_str(text).unwrap();
+        assert!(map.is_whole());
+        assert_eq!(serde_json::to_string(&map).unwrap(), text);
+    }
+}

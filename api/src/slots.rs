@@ -36,6 +36,7 @@ impl Slots {
     }
 
     /// Whether it has this slot.
+    #[inline]
     pub fn contains(&self, slot: u16) -> bool {
         self.edges.partition_point(|edge| *edge <= slot) % 2 == 1
     }
@@ -55,6 +56,7 @@ impl Slots {
         self.ranges().rev().map(take).fold(Self::default(), |all, part| &all | &part)
     }
 
+    #[inline]
     fn combine(&self, other: &Self, keeps: fn(bool, bool) -> bool) -> Self {
         let mut edges = [&self.edges[..], &other.edges].concat();
         edges.sort_unstable();
@@ -87,6 +89,7 @@ impl FromIterator<u16> for Slots {
 impl BitOr for &Slots {
     type Output = Slots;
 
+    #[inline]
     fn bitor(self, other: Self) -> Slots {
         self.combine(other, |own, other| own || other)
     }
@@ -95,6 +98,7 @@ impl BitOr for &Slots {
 impl BitAnd for &Slots {
     type Output = Slots;
 
+    #[inline]
     fn bitand(self, other: Self) -> Slots {
         self.combine(other, |own, other| own && other)
     }
@@ -103,6 +107,7 @@ impl BitAnd for &Slots {
 impl Sub for &Slots {
     type Output = Slots;
 
+    #[inline]
     fn sub(self, other: Self) -> Slots {
         self.combine(other, |own, other| own && !other)
     }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::sync::Arc;
 
-use dragonfly_api::job::{Download, Failure, Prune, Selection};
+use dragonfly_api::job::{Download, Failure, Prune, Selection, shard_folder};
 use dragonfly_api::{BackupInfo, BackupStorage};
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
@@ -180,6 +180,25 @@ async fn retention_spares_the_newest_good_backup_the_proven_one_and_all_that_is_
     assert_eq!(case.prune(json!({"maxAge": "1h"}), None).await, [id(6)]);
     let left = catalog::list(&case.bucket, "").await.unwrap().into_keys().map(|folder| folder.id);
     assert_eq!(left.take(6).collect::<Vec<_>>(), [1, 1, 1, 2, 8, 9].map(id));
+}
+
+#[tokio::test]
+async fn a_clusters_backup_counts_only_with_every_shard_and_is_not_for_an_instance() {
+    let case = Case::new();
+    for (day, shard) in [(1, 0), (1, 1), (2, 0), (2, 1), (3, 0)] {
+        let staged = case.staged(&format!("_backup-{day}"));
+        for suffix in manifest::suffixes().take(3) {
+            fs::write(staged.path(&suffix), SUMMARY).unwrap();
+        }
+        let folder = format!("{OWN}/{}/{}", id(day), shard_folder(shard, 2));
+        let backup = BackupInfo { id: id(day), folder, shards: Some(2), ..Default::default() };
+        upload::run(&case.bucket, &staged, backup).await.unwrap();
+    }
+    let choice = serde_json::from_value(json!({})).unwrap();
+    let newest = catalog::choose(&case.bucket, &choice, "shop/cache", true).await.unwrap();
+    assert_eq!(newest, format!("{OWN}/{}", id(2)));
+    assert_eq!(reason(case.fetch(json!({}), 100).await), "OtherKind");
+    assert_eq!(case.prune(json!({"count": 1}), None).await, [id(1)]);
 }
 
 /// Buckets hold this for good, so it must never be edited.

@@ -219,8 +219,9 @@ fn job(
             "FINISHED" => JobState::Finished,
             "FATAL" => JobState::OutOfMemory,
             _ if is_incoming && error.contains(REFUSED_LAST_STEP) => JobState::Copied,
-            _ => JobState::Copying(Some(error).filter(|error| error != "0" && !is_incoming)),
+            _ => JobState::Copying,
         },
+        error: Some(error).filter(|error| error != "0" && !is_incoming),
         keys,
     })
 }

@@ -120,3 +120,22 @@ tests:
         exp_alerts:
           - exp_labels: {namespace: a, name: bad, severity: warning}
             exp_annotations: {summary: The last test could not restore the backup of Dragonfly a/bad.}
+
+  - interval: 1m
+    input_series:
+      - {series: dragonfly_operator_leader, values: 1+0x60}
+      - {series: 'dragonfly_operator_cluster_condition{name="bad", type="Ready", reason="SlotsContested"}', values: 0+0x60}
+      - {series: 'dragonfly_operator_cluster_condition{name="bad", type="Balanced", reason="SlotsContested"}', values: 0+0x60}
+      - {series: 'dragonfly_operator_cluster_condition{name="bad", type="Backups", reason="BackupFailed"}', values: 0+0x60}
+      - {series: 'dragonfly_operator_cluster_slots_to_move{name="bad"}', values: 100+0x60}
+      - {series: 'dragonfly_operator_cluster_condition{name="moving", type="Ready", reason="Resharding"}', values: 0+0x60}
+      - {series: 'dragonfly_operator_cluster_condition{name="moving", type="Balanced", reason="Resharding"}', values: 0+0x60}
+      - {series: 'dragonfly_operator_cluster_slots_to_move{name="moving"}', values: 6+0x9 5+0x9 4+0x9 3+0x9 2+0x9}
+      - {series: 'dragonfly_operator_cluster_condition{name="held", type="Ready", reason="ReshardingPaused"}', values: 0+0x60}
+    promql_expr_test:
+      - expr: count by (alertname, name) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {value: 1, labels: '{name="bad", alertname="DragonflyClusterMapUnknown"}'}
+          - {value: 1, labels: '{name="bad", alertname="DragonflyClusterNotReady"}'}
+          - {value: 1, labels: '{name="bad", alertname="DragonflyBackupFailing"}'}

@@ -4630,7 +4630,9 @@ spec:
                 properties:
                   epoch:
                     default: 0
-                    description: Rises with each change.
+                    description: |-
+                      Rises with each change. A map that is made from what the servers hold starts at the time, in
+                      milliseconds.
                     format: int64
                     type: integer
                   migration:

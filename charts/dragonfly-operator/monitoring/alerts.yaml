@@ -61,7 +61,7 @@ groups:
         annotations:
           summary: Dragonfly {{ $labels.namespace }}/{{ $labels.name }} has a snapshot schedule, but no recent snapshot.
       - alert: DragonflyBackupFailing
-        expr: max by (namespace, name, reason) (dragonfly_operator_instance_condition{type="Backups", reason!="TestFailed"}) == 0
+        expr: max by (namespace, name, reason) ({__name__=~"dragonfly_operator_(instance|cluster)_condition", type="Backups", reason!="TestFailed"}) == 0
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -86,6 +86,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The last test could not restore the backup of Dragonfly {{ $labels.namespace }}/{{ $labels.name }}.
+      - alert: DragonflyClusterMapUnknown
+        expr: max by (namespace, name) (dragonfly_operator_cluster_condition{type="Balanced", reason=~"WaitingForShards|SlotsContested|UnsupportedFormat"}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: DragonflyCluster {{ $labels.namespace }}/{{ $labels.name }} has no slot map that can be sent.
+      - alert: DragonflyClusterNotReady
+        expr: |
+          max by (namespace, name) (dragonfly_operator_cluster_condition{type="Ready", reason!~"ReshardingPaused|RollingOut"}) == 0
+          unless on (namespace, name) changes(dragonfly_operator_cluster_slots_to_move[15m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: DragonflyCluster {{ $labels.namespace }}/{{ $labels.name }} is not Ready, and no slots move.
       - alert: DragonflyUserNotReady
         expr: max by (namespace, name) (dragonfly_operator_user_ready) == 0
         for: 10m

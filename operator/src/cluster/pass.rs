@@ -111,6 +111,9 @@ impl<'a> Passes<'a> {
         self.memory.advance(self.born.elapsed(), &seen);
         let mut plan = planner::decide(&seen, &self.memory);
         trace!(?seen, ?plan);
+        if plan.verdict == Verdict::Balanced {
+            self.counted.clear();
+        }
         let has_steps = !plan.steps.is_empty();
         plan.steps.retain(|step| !self.running.has(step));
         // The sessions are older than this read, and a later leader closes them before it acts.

@@ -2,7 +2,7 @@
 
 use dragonfly_api::{Binding, DragonflyClusterStatus, Migration, SlotMap, condition, keys};
 use dragonfly_planner::cluster::{
-    Cancellation, Cause, Doubt, JobState, Observed, Plan, Step, Verdict, Wait, slots_to_move,
+    Cancellation, Cause, Doubt, Observed, Plan, Step, Verdict, Wait, slots_to_move,
 };
 use k8s_openapi::jiff::Timestamp;
 use kube::runtime::events::Event;
@@ -217,14 +217,14 @@ fn balanced(facts: &Facts) -> Finding {
 
 fn trouble(facts: &Facts, migration: &Migration) -> Option<String> {
     let source = facts.seen.shards.get(migration.source.shard).and_then(|shard| shard.leader());
-    match (&facts.failure, source.and_then(|it| Some(&it.job.as_ref()?.state))) {
+    match (&facts.failure, source.and_then(|it| it.job.as_ref()?.error.as_ref())) {
         (Some((Step::Secure, error)), _) => {
             Some(format!(" The target's replicas and snapshots must have the copy first: {error}."))
         }
         (Some((Step::Copy(_), error)), _) => {
             Some(format!(" The map's copies cannot be written: {error}."))
         }
-        (_, Some(JobState::Copying(Some(error)))) => {
+        (_, Some(error)) => {
             Some(format!(" The source says: {error} It must reach port 9999 of the target's pod."))
         }
         (Some((_, error)), _) => Some(format!(" A server says: {error}.")),

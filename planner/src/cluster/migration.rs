@@ -103,9 +103,8 @@ fn copy(view: &View, migration: &Migration, source: Option<End>, target: Option<
     if [source, target].iter().any(|server| server.is_in(&JobState::OutOfMemory)) {
         return cancel(view, migration, Cancellation::OutOfMemory);
     }
-    // A second attempt flushes the target, which goes on saying that it has every key.
-    let has_failed = source.job.iter().any(|job| matches!(job.state, JobState::Copying(Some(_))));
-    if has_failed && target.job.iter().any(|job| job.keys > 0 || job.state == JobState::Copied) {
+    let has_begun = target.job.iter().any(|job| job.keys > 0 || job.state == JobState::Copied);
+    if source.has_lost_link() && has_begun {
         return cancel(view, migration, Cancellation::LinkFailed);
     }
     let step = match (&source.job, &target.job, target.moving_keys) {
@@ -151,6 +150,7 @@ fn finalize(view: &View, migration: &Migration, source: End, target: End) -> Nex
             _ if source.is_same && !source.has_finished() => {
                 cancel(view, migration, Cancellation::MasterChanged)
             }
+            _ if source.server.has_lost_link() => cancel(view, migration, Cancellation::LinkFailed),
             None => go_on([]),
             Some(true) => cancel(view, migration, Cancellation::TargetLostData),
             Some(false) => close(),
@@ -163,7 +163,11 @@ fn finalize(view: &View, migration: &Migration, source: End, target: End) -> Nex
     }
     let is_steady = source.is_steady && target.is_steady;
     match is_stopping {
-        false if !is_steady || memory.lasted(Since::Epoch(map.epoch), FINALIZING) => {
+        false
+            if !is_steady
+                || source.server.has_lost_link()
+                || memory.lasted(Since::Epoch(map.epoch), FINALIZING) =>
+        {
             enter(view, migration, Phase::Stopping, None)
         }
         false => {

@@ -83,13 +83,14 @@ pub struct Job {
     pub peer: usize,
     pub slots: Slots,
     pub state: JobState,
+    /// The source's last, which outlives a later attempt.
+    pub error: Option<String>,
     pub keys: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum JobState {
-    /// With the source's last error, which outlives a later attempt.
-    Copying(Option<String>),
+    Copying,
     /// The source has sent every key, and the target has refused the last step.
     Copied,
     Finished,
@@ -138,6 +139,11 @@ impl Shard {
 impl Server {
     pub(super) fn is_in(&self, state: &JobState) -> bool {
         self.job.as_ref().is_some_and(|job| job.state == *state)
+    }
+
+    /// A second attempt flushes the target, which goes on saying that it has every key.
+    pub(super) fn has_lost_link(&self) -> bool {
+        self.job.as_ref().is_some_and(|job| job.error.is_some())
     }
 
     pub(super) fn keys_of_migration(&self) -> Option<u64> {

@@ -211,8 +211,9 @@ fn running_migration(seen: &Observed) -> Option<Migration> {
     let claims = |it: &Server| it.slots.as_ref().is_some_and(|claim| (&slots - claim).is_empty());
     let (from, to) = (seen.shard(source.shard), seen.shard(target.shard));
     let serves_them = |it: &Server| claims(it) && it.job.is_none() && !from.has_successor;
-    let is_late = [from, to].iter().flat_map(|it| it.leader()).any(|it| it.is_in(&JobState::Finished))
-        || to.leader().is_some_and(|it| it.job.is_some() && !it.is_held);
+    let is_late =
+        [from, to].iter().flat_map(|it| it.leader()).any(|it| it.is_in(&JobState::Finished))
+            || to.leader().is_some_and(|it| it.job.is_some() && !it.is_held);
     let phase = match to.leader().is_some_and(claims) {
         true => Phase::Closing,
         false if from.leader().is_some_and(serves_them) => Phase::Cancelling,

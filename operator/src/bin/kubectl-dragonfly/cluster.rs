@@ -12,7 +12,7 @@ use crate::requests::Waiting;
 use crate::say;
 use crate::table::{or_dash, table, titled};
 
-const KIND: &str = "dragonflyclusters.dragonflydb.io";
+pub const KIND: &str = "dragonflyclusters.dragonflydb.io";
 
 #[derive(clap::Args)]
 pub struct ReshardOptions {

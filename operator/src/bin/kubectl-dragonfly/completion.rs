@@ -5,7 +5,7 @@ use dragonfly_api::keys;
 
 use crate::instance::KIND;
 use crate::kubectl::Kubectl;
-use crate::{interface, say};
+use crate::{cluster, interface, say};
 
 pub const REQUEST: &str = "__complete";
 pub const SCRIPT: &str = "#!/bin/sh\nexec kubectl-dragonfly __complete \"$@\"";
@@ -56,6 +56,13 @@ async fn candidates(before: &[String], begun: &str) -> Option<Vec<String>> {
             Some(command.get_subcommands().map(|it| it.get_name().into()).collect())
         }
         (_, "completion") => None,
+        (_, "reshard") if instance.is_none() => names(&["get", cluster::KIND]).await,
+        (_, "status" | "doctor" | "restart" | "backup" | "backups" | "restore")
+            if instance.is_none() =>
+        {
+            let clusters = names(&["get", cluster::KIND]).await.unwrap_or_default();
+            Some([clusters, names(&["get", KIND]).await?].concat())
+        }
         _ if instance.is_none() => names(&["get", KIND]).await,
         ("--pod", _) | (_, "switchover") => names(&["get", "pods", &pods]).await,
         _ => None,

@@ -18,8 +18,12 @@ const RESYNCS: &str = "planner/src/resyncs.rs";
 const ROLLOUT: &str = "planner/src/rollout/mod.rs";
 const SCALING: &str = "planner/src/scaling.rs";
 const DECIDE: &str = "planner/src/lib.rs";
+const CLUSTER: &str = "planner/src/cluster/mod.rs";
+const MIGRATION: &str = "planner/src/cluster/migration.rs";
+const REBUILD: &str = "planner/src/cluster/rebuild.rs";
 /// These stand for guards in the pass and the pod template, which the model mirrors.
 const MODEL_OPERATOR: &str = "tests/simulation/src/operator/mod.rs";
+const MODEL_CLUSTER: &str = "tests/simulation/src/cluster/operator.rs";
 const MODEL_EFFECTS: &str = "tests/simulation/src/operator/effects.rs";
 const MODEL_SERVER: &str = "tests/simulation/src/dragonfly.rs";
 
@@ -75,6 +79,21 @@ const IN_THE_PASS: &[Guard] = &[
     ("pass: a late watch ends no heartbeat", "operator/src/instance/reconcile/observe.rs", "        for (_, pod) in &state.pods {", "self.keep(&[state]); for (_, pod) in &state.pods {"),
 ];
 
+#[rustfmt::skip]
+const IN_A_CLUSTER: &[Guard] = &[
+    ("cluster: the target is held", MODEL_CLUSTER, "node.is_held = is_incoming;", ""),
+    ("cluster: the copy is secured first", MIGRATION, "_ if memory.secured != Some(map.epoch) => Some(Step::Secure),", ""),
+    ("cluster: leftover keys are deleted first", MIGRATION, "(None, None, Some(1..)) =>", "(None, None, Some(1..)) => Some(Step::OpenTarget), _ if false =>"),
+    ("cluster: a second attempt is cancelled", MIGRATION, "&& has_begun {", "&& has_begun && false {"),
+    ("cluster: a cancellation holds the target first", MIGRATION, "true if !target.server.is_held => go_on([Step::Hold(true)]),", "true if !target.server.is_held => cancel(view, migration, Cancellation::NotFinalized),"),
+    ("cluster: the last step waits for the copies", MIGRATION, "target.server.is_held && are_copied(view, migration)", "target.server.is_held"),
+    ("cluster: no new master in the last step", CLUSTER, "    matches!(phase(map, shard),", "    false && matches!(phase(map, shard),"),
+    ("cluster: a decision needs a copy", CLUSTER, "!copy.is_some_and(", "!copy.filter(|_| false).is_some_and("),
+    ("cluster: a new master has its slots", CLUSTER, "&& server.slots == Some(map.slots_of(shard))\n        && (", "&& ("),
+    ("cluster: a shard with slots is kept", CLUSTER, " || latest.is_some_and(has)", " || latest.is_some_and(|map| has(map) && false)"),
+    ("cluster: a lost map is no guess", REBUILD, "all.offer(&both(&claims, &|_| &claimed - &disputed));", "all.fill(seen.wanted);"),
+];
+
 fn main() -> Result<(), Box<dyn Error>> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let copy = root.join("target/guards");
@@ -96,6 +115,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut missed = 0;
     let planner = GUARDS.iter().map(|guard| (guard, &["40000"][..]));
     let all = planner.chain(IN_THE_PASS.iter().map(|guard| (guard, &["--pass", "300"][..])));
+    let all = all.chain(IN_A_CLUSTER.iter().map(|guard| (guard, &["--cluster", "20000"][..])));
     for ((name, file, text, stand_in), histories) in
         all.filter(|((name, ..), _)| name.contains(&word))
     {

@@ -34,8 +34,7 @@ impl World {
         let (pod, id) = self.shards[at].master.unwrap();
         let master = self.shards[at].node_mut(pod).unwrap();
         master.data[key] = value;
-        let has_sent =
-            |job: &&Job| job.cursor > Some(key) && job.entry.slots.contains(slot(key));
+        let has_sent = |job: &&Job| job.cursor > Some(key) && job.entry.slots.contains(slot(key));
         if let Some(entry) = master.job.as_ref().filter(has_sent).map(|job| job.entry.clone()) {
             let is_fed = |node: &&mut Node| node.job.iter().any(|job| job.sender == Some(id));
             let target = self.shards[entry.peer].node_mut(entry.address).filter(is_fed);

@@ -113,8 +113,9 @@ impl World {
                 _ if job.is_finished => JobState::Finished,
                 _ if job.is_fatal => JobState::OutOfMemory,
                 true if job.entry.is_incoming => JobState::Copied,
-                has_error => JobState::Copying(has_error.then(String::new)),
+                _ => JobState::Copying,
             },
+            error: (job.has_error && !job.entry.is_incoming).then(String::new),
         });
         planner::Server {
             uid: uid(shard, pod),

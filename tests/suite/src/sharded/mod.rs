@@ -136,7 +136,8 @@ impl Sharded {
             shard
                 .on_every_pod("the map is current", async |pod| {
                     let nodes: String = shard.admin(pod).await?.ask("CLUSTER NODES").await?;
-                    ensure!(listed_slots(&nodes)? == map.slots, "it has {nodes}");
+                    let listed = (0..shards.len()).map(|at| listed_slots(&nodes, &self.shard(at)));
+                    ensure!(listed.collect::<Result<Vec<_>>>()? == map.slots, "it has {nodes}");
                     Ok(())
                 })
                 .await?;
@@ -194,9 +195,9 @@ impl Sharded {
     }
 }
 
-/// Each master's, from the reply to `CLUSTER NODES`.
-pub fn listed_slots(nodes: &str) -> Result<Vec<dragonfly_api::Slots>> {
-    let masters = nodes.lines().filter(|line| line.contains("master - "));
-    let slots = masters.map(|line| line.split(' ').skip(8).collect::<Vec<_>>().join(",").parse());
-    slots.collect::<Result<_, _>>().map_err(anyhow::Error::msg)
+/// A shard's, from the reply to `CLUSTER NODES`.
+pub fn listed_slots(nodes: &str, shard: &Instance) -> Result<dragonfly_api::Slots> {
+    let id = format!("{}.{} ", shard.namespace.name, shard.name);
+    let line = nodes.lines().find(|line| line.starts_with(&id)).unwrap_or_default();
+    line.split(' ').skip(8).collect::<Vec<_>>().join(",").parse().map_err(anyhow::Error::msg)
 }

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use dragonfly_suite::cluster::{OPERATOR_NAMESPACE, items, lab_state, run, spawn, text};
 use dragonfly_suite::instance::{Instance, claim};
+use dragonfly_suite::sharded::Sharded;
 use dragonfly_suite::{backups, eventually, repository};
 use serde_json::{Value, json};
 
@@ -97,9 +98,10 @@ async fn a_failover_fires_its_alert_and_fills_the_panels() -> Result<()> {
         let flags = [format!("--config.file={folder}/config.yaml"), format!("--storage.tsdb.path={folder}/data"), format!("--web.listen-address={ADDRESS}")];
         let _prometheus = spawn("prometheus", &flags.each_ref().map(String::as_str), &[])?;
 
+        Sharded::create(namespace, "big", json!({"shards": 1})).await?;
         let spec = json!({"replicas": 2, "snapshot": {"persistentVolumeClaimSpec": claim(), "cron": "0 0 1 1 *"}});
         let cache = Instance::with_keys(namespace, spec).await?;
-        let user = json!({"instanceSelector": {}, "passwordFromSecret": {"name": "missing", "key": "password"}});
+        let user = json!({"instanceSelector": {"matchExpressions": [{"key": "dragonflydb.io/cluster", "operator": "DoesNotExist"}]}, "passwordFromSecret": {"name": "missing", "key": "password"}});
         namespace.apply(json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "DragonflyUser", "metadata": {"name": "app"}, "spec": user})).await?;
         cache.request("snapshot", "1").await?;
         let ours = format!(r#"namespace="{}""#, namespace.name);

@@ -54,8 +54,8 @@ pub async fn table(count: usize) -> Result<String> {
             let (size, when) = recorded.recv().await.context("the watch has ended")?;
             try_join_all(pods.iter().map(async |pod| {
                 let has_it = async || {
-                    let slots = listed_slots(&pod.ask::<String>("CLUSTER NODES").await?)?;
-                    anyhow::Ok(slots.get(last).is_some_and(|slots| slots.len() >= size))
+                    let nodes: String = pod.ask("CLUSTER NODES").await?;
+                    anyhow::Ok(listed_slots(&nodes, &big.shard(last))?.len() >= size)
                 };
                 while !has_it().await? {
                     ensure!(when.elapsed() < DEADLINE, "a pod does not get the map");
