@@ -76,7 +76,7 @@ try-release: build release
     {{ lab }} down
     trap '{{ lab }} down' EXIT; {{ lab }} up 3; tests/lab/images dev; {{ lab }} exec release/try "$(realpath {{ target }}/installed)"
 
-# Play seeded histories of faults against the election
+# Play seeded histories of faults against the election, the pass (--pass) or the slot map (--cluster)
 simulate histories="1000000" first_seed="0": build
     {{ bin }}/simulate "$@"
 
