@@ -74,17 +74,20 @@ pub fn spec(
     spec
 }
 
-/// Any master can tell a client the map.
-pub fn service(cluster: &str, template: &DragonflySpec) -> Service {
+/// Any master can tell a client the map, but the Service is pinned to one. If it had them all, a
+/// successor's label would change it, and kube-proxy would hold back the shard's own new route.
+pub fn service(cluster: &str, template: &DragonflySpec, pin: Option<&str>) -> Service {
     let asked = template.service_spec.clone().unwrap_or_default();
     let own = Metadata { labels: asked.labels, annotations: asked.annotations };
     let mut metadata = metadata::owned(Blueprint::new(cluster, template), own);
     metadata.labels.extend(map([(keys::CLUSTER, cluster), (NO_BACKUP, "true")]));
     let port =
         ServicePort { name: Some("redis".into()), port: CLIENT_PORT.into(), ..Default::default() };
+    let mut selector = map([(keys::CLUSTER, cluster), (keys::ROLE, "master")]);
+    selector.extend(pin.map(|pod| (keys::POD_NAME.into(), pod.into())));
     let spec = ServiceSpec {
         ports: Some(vec![port]),
-        selector: Some(map([(keys::CLUSTER, cluster), (keys::ROLE, "master")])),
+        selector: Some(selector),
         ip_family_policy: asked.ip_family_policy,
         ip_families: Some(asked.ip_families).filter(|families| !families.is_empty()),
         ..Default::default()

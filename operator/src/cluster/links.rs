@@ -103,6 +103,13 @@ impl Links {
         self.0.get_mut(uid).into_iter().for_each(|link| link.is_due = true);
     }
 
+    /// For a pod that waits to serve. Its last report counts meanwhile.
+    pub fn refresh(&mut self, uid: &str) {
+        let waits_for_map = |it: &ShardReading| it.server.slots.is_none() && !it.is_loading;
+        let link = self.0.get_mut(uid).filter(|it| !it.reading.as_ref().is_some_and(waits_for_map));
+        link.into_iter().for_each(|link| link.asked = None);
+    }
+
     pub fn line(&self, uid: &str) -> Option<Line> {
         self.0.get(uid)?.line.clone()
     }
@@ -148,18 +155,18 @@ impl Link {
         }
         let has_report = self.reading.as_ref().is_some_and(|it| !it.is_loading);
         let pause = if has_report { RECHECK } else { RETRY };
-        let is_due = self.is_due
-            || (has_report && occasion.migration.is_some())
-            || self.asked.is_none_or(|asked| asked.elapsed() >= pause);
+        let is_outdated = self.is_due || (has_report && occasion.migration.is_some());
+        let is_due = is_outdated || self.asked.is_none_or(|asked| asked.elapsed() >= pause);
         if !is_due || !self.asking.is_empty() {
             return false;
         }
         // One that has not answered lately would hold up every pass.
-        let is_awaited = self.line.is_some() || self.is_due;
+        let is_awaited = self.line.is_some() || self.is_due || self.asked.is_none();
         let (line, endpoint, ids) = (self.line.clone(), self.endpoint.clone(), ids.clone());
         let moving = occasion.counted.clone();
-        (self.occasion, self.asked, self.reading, self.is_due) =
-            (occasion, Some(Instant::now()), None, false);
+        (self.occasion, self.asked, self.is_due) = (occasion, Some(Instant::now()), false);
+        // Or among many pods, one would always be missing from the picture.
+        self.reading.take_if(|_| is_outdated);
         self.asking.spawn(async move {
             let read = async |line: Line| {
                 let reading = line.session.read_shard(id.is_some(), &ids, moving.as_ref()).await?;

@@ -112,7 +112,7 @@ impl<'a> Objects<'a> {
             cluster.spec.template.as_ref().ok().filter(|_| applied.problems.is_empty())
         {
             let problems = &mut applied.problems;
-            if gather(self.keep_service(cluster, template).await, problems)?
+            if gather(self.keep_service(&state, template).await, problems)?
                 && gather(self.keep_secrets(&state, template).await, problems)?
             {
                 let kept = self.keep_shards(&state, template, needed).await;
@@ -134,11 +134,12 @@ impl<'a> Objects<'a> {
 
     async fn keep_service(
         &mut self,
-        cluster: &StoredCluster,
+        state: &ClusterState,
         template: &DragonflySpec,
     ) -> Result<(), Failure> {
         let (api, name) = (self.context.api::<Service>(self.key), &self.key.name);
-        let mut wanted = shard::service(name, template);
+        let cluster = &*state.resource;
+        let mut wanted = shard::service(name, template, state.first_master().as_deref());
         wanted.owner_references_mut().extend(cluster.controller_owner_ref(&()));
         let cached = self
             .context

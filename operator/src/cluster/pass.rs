@@ -103,7 +103,7 @@ impl<'a> Passes<'a> {
         let Some(state) = state else { return Ok(links::RECHECK) };
         let addresses: Vec<_> = state.shards.iter().map(|shard| shard.address.clone()).collect();
         self.collect(&state);
-        self.clearance.take_awaited().iter().for_each(|uid| self.links.look_again(uid));
+        self.clearance.take_awaited().iter().for_each(|uid| self.links.refresh(uid));
         let mut seen = self.stored(&state);
         self.links.ask(self.context, &state, &seen).await;
         self.add_servers(&mut seen, &state, &addresses);

@@ -53,6 +53,16 @@ impl ClusterState {
         self.resource.status.slot_map.is_some() || copies.any(|copy| copy.is_some())
     }
 
+    /// The name of the first recorded master that is Ready, and in cluster mode.
+    pub fn first_master(&self) -> Option<String> {
+        let mut masters =
+            self.shards.iter().filter_map(|it| it.instance.as_ref()?.recorded_master());
+        let first = masters.find(|pod| {
+            pods::has_condition(pod, "Ready") && pod.labels().contains_key(keys::CLUSTER)
+        });
+        first.map(|pod| pod.name_any())
+    }
+
     pub fn bootstrap(&self, context: &Context) -> Bootstrap {
         let is_asked = self.resource.spec.template.as_ref().is_ok_and(|it| it.bootstrap.is_some());
         if !is_asked || self.resource.spec.first_shard.is_some() || self.has_map() {

@@ -1,6 +1,7 @@
 //! What a pass runs in outside the simulation: the API server, the pods' ports and the real time.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use dragonfly_api::{DragonflyStatus, Record, keys};
 use dragonfly_planner::{Cause, Observed, Plan};
@@ -211,10 +212,16 @@ impl Servers for InCluster {
         self.server_config.prepare(uid, generation).await
     }
 
-    async fn await_slots(&self, pod: &Pod, session: &Session) -> Result<(), String> {
+    async fn await_slots(
+        &self,
+        pod: &Pod,
+        session: &Session,
+        patience: Duration,
+    ) -> Result<(), String> {
         let Some(name) = pod.labels().get(keys::CLUSTER).cloned() else { return Ok(()) };
         let key = Key { name, ..self.key.clone() };
-        cluster::await_slots(&self.context, &key, &pod.uid().unwrap_or_default(), session).await
+        cluster::await_slots(&self.context, &key, &pod.uid().unwrap_or_default(), session, patience)
+            .await
     }
 
     fn client_limit(&self) -> Option<Option<u32>> {

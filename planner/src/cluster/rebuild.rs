@@ -132,7 +132,7 @@ fn rebuild(seen: &Observed, needed: &[usize]) -> Result<SlotMap, Next> {
         return unasked(absent, Vec::new());
     }
     let uncounted = seen.leaders().filter(|(at, leader)| {
-        !is_complete && leader.is_sharded && seen.shard(*at).usage.is_none()
+        !is_complete && leader.is_sharded && leader.keys > 0 && seen.shard(*at).usage.is_none()
     });
     let uncounted: Vec<_> = uncounted.map(|(at, _)| at).collect();
     if !uncounted.is_empty() {

@@ -70,6 +70,7 @@ fn route(seen: &Observed) -> (String, usize, usize) {
 fn restarted(mut seen: Observed, keys: [&[u16]; 2]) -> Observed {
     for (shard, keys) in seen.shards.iter_mut().zip(keys) {
         (shard.servers[0].slots, shard.servers[0].map) = (None, None);
+        shard.servers[0].keys = keys.len() as u64;
         shard.usage = usage(&keys.iter().map(|slot| (*slot, 1)).collect::<Vec<_>>());
     }
     seen

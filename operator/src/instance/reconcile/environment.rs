@@ -1,6 +1,8 @@
 //! All that a pass reads or changes outside itself. `instance/in_cluster.rs` implements it for a cluster,
 //! and the simulation for its model.
 
+use std::time::Duration;
+
 use dragonfly_api::{DragonflyStatus, PodId, Record};
 use dragonfly_planner::{Cause, Marks, Observed, Plan};
 use dragonfly_server::{Endpoint, Session};
@@ -89,6 +91,7 @@ pub trait Servers {
         &self,
         pod: &Pod,
         session: &Session,
+        patience: Duration,
     ) -> impl Future<Output = Result<(), String>> + Send;
     /// The `maxclients` of `spec.config`. The outer None says that it is not known yet.
     fn client_limit(&self) -> Option<Option<u32>>;

@@ -18,8 +18,6 @@ use tokio::time::timeout;
 use super::{Context, Stored, pods, stored};
 use crate::k8s::Key;
 
-/// How long a step of a shard waits for the map, and how often it asks meanwhile.
-const PATIENCE: Duration = Duration::from_secs(5);
 const ASK_AGAIN: Duration = Duration::from_millis(250);
 
 /// A template that cannot be read must not keep the map from the pods.
@@ -139,6 +137,7 @@ pub async fn await_slots(
     cluster: &Key,
     uid: &str,
     session: &Session,
+    patience: Duration,
 ) -> Result<(), String> {
     let wait = async {
         loop {
@@ -163,5 +162,5 @@ pub async fn await_slots(
         }
     };
     let late = || format!("it waits for the slot map of the DragonflyCluster {}", cluster.name);
-    timeout(PATIENCE, wait).await.unwrap_or_else(|_| Err(late()))
+    timeout(patience, wait).await.unwrap_or_else(|_| Err(late()))
 }

@@ -235,7 +235,12 @@ impl Servers for Leader {
         Ok(())
     }
 
-    async fn await_slots(&self, _: &Pod, _: &dragonfly_server::Session) -> Result<(), String> {
+    async fn await_slots(
+        &self,
+        _: &Pod,
+        _: &dragonfly_server::Session,
+        _: Duration,
+    ) -> Result<(), String> {
         Ok(())
     }
 

@@ -25,6 +25,7 @@ async fn a_cluster_grows_and_shrinks_under_writes() -> Result<()> {
             .await?;
         let refusal = big.shard(0).connect().await?.run("DFLYCLUSTER FLUSHSLOTS 0 16383").await;
         assert!(refusal.unwrap_err().to_string().contains("restricted"));
+        namespace.await_endpoints("big", &[big.shard(0).master().await?]).await?;
         let load = load(&big, false).await?;
         namespace.kubectl("scale dragonflycluster big --replicas=3").await?;
         big.await_reason("Ready", "Resharding").await?;

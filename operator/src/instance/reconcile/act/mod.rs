@@ -32,6 +32,10 @@ use crate::k8s::request::{Lane, STATUS};
 /// With its link down, a replica is writable as soon as it reads `REPLICAOF NO ONE`, but replies
 /// half a second later. By then kubelet's own update would have got to kube-proxy before ours.
 const PROMOTION_HEAD_START: Duration = Duration::from_millis(2);
+/// How long a shard's pod is waited for to have its slots. The second is short since every shard of
+/// a new cluster waits, each with a turn that other instances need.
+const SUCCESSORS_SLOTS: Duration = Duration::from_secs(5);
+const FIRST_SLOTS: Duration = Duration::from_millis(300);
 
 type Reply = JoinHandle<Result<(), server::Error>>;
 
@@ -216,7 +220,7 @@ impl<'a, E: Environment> Actor<'a, E> {
                     changes.extend(cause.map(|cause| (cause, record)));
                     // After the record, so that a migration either sees that or is waited for.
                     if let Some(successor) = &record.successor {
-                        self.await_slots(successor).await?;
+                        self.await_slots(successor, SUCCESSORS_SLOTS).await?;
                     }
                 }
                 Step::Promote(pod) => {
@@ -228,8 +232,9 @@ impl<'a, E: Environment> Actor<'a, E> {
         Ok(())
     }
 
-    async fn await_slots(&self, pod: &PodId) -> Result<(), Error> {
-        let awaited = self.environment.await_slots(self.pod(pod)?, &self.session(pod)?).await;
+    async fn await_slots(&self, pod: &PodId, patience: Duration) -> Result<(), Error> {
+        let awaited =
+            self.environment.await_slots(self.pod(pod)?, &self.session(pod)?, patience).await;
         awaited.map_err(|why| Error::Unprepared(pod.name.clone(), why))
     }
 
@@ -257,7 +262,7 @@ impl<'a, E: Environment> Actor<'a, E> {
                     .prepare(&pod.uid, self.resource.metadata.generation)
                     .await
                     .map_err(|why| Error::Unprepared(pod.name.clone(), why))?;
-                self.await_slots(pod).await?;
+                self.await_slots(pod, FIRST_SLOTS).await?;
                 self.adjust_maxmemory(pod).await?;
                 self.check_lease()?;
                 (pod, self.session(pod)?.open_door(self.door(pod)?).await)

@@ -23,7 +23,7 @@ pub async fn table(count: usize) -> Result<String> {
     let big =
         Sharded::create(&namespace, "big", json!({"shards": last, "template": template})).await?;
     for at in 0..last {
-        big.shard(at).await_reason("Ready", "AllSynced").await?;
+        big.shard(at).whole_within(3 * DEADLINE).await?;
     }
     big.await_reason("Ready", "AllShardsReady").await?;
     let started = began.elapsed().as_secs();
