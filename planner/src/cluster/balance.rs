@@ -46,6 +46,7 @@ pub(super) fn next(view: &View) -> Next {
         seen.is_paused.then_some(Wait::Paused),
         seen.is_busy.then_some(Wait::Busy),
         memory.backs_off().map(Wait::Retry),
+        seen.leaders().find(|(at, it)| !has_map(map, *at, it)).map(|(at, _)| Wait::Shard(at)),
     ];
     if let Some(obstacle) = obstacles.into_iter().flatten().next() {
         return wait(obstacle);

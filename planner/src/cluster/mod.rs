@@ -5,6 +5,7 @@
 //! servers contradict it.
 
 mod balance;
+mod clearance;
 mod memory;
 mod migration;
 mod observed;
@@ -64,51 +65,12 @@ pub fn decide(seen: &Observed, memory: &Memory) -> Plan {
         Step::Record(map, _) => Some(map),
         _ => None,
     });
-    // Before the record is written, so that a change of master either sees it or is seen.
-    let maps = [trusted, recorded];
-    // The status can be lost, and then the copies say what has been decided.
-    let copy = seen.latest_copy();
-    let cleared = seen.shards.iter().enumerate().flat_map(|(at, shard)| {
-        let is_cleared = move |server: &&Server| {
-            maps.iter().flatten().all(|map| is_cleared(map, at, server))
-                && !copy.is_some_and(|copy| is_undecided(copy, at))
-                && (trusted.is_some() || is_cleared_in_doubt(seen, at, server))
-        };
-        shard.servers.iter().filter(is_cleared).map(|server| server.uid.clone())
-    });
-    Plan { cleared: cleared.collect(), steps, verdict, needed }
+    Plan { cleared: clearance::cleared(seen, trusted, recorded), steps, verdict, needed }
 }
 
+/// That of the shard's migration.
 fn phase(map: &SlotMap, shard: usize) -> Option<MigrationPhase> {
     map.migration.as_ref().filter(|it| it.involves(shard)).map(|it| it.phase)
-}
-
-/// Until it is known whether the slots have moved, a new master could not tell either.
-fn is_undecided(map: &SlotMap, shard: usize) -> bool {
-    matches!(phase(map, shard), Some(MigrationPhase::Finalizing | MigrationPhase::Stopping))
-}
-
-fn is_cleared(map: &SlotMap, shard: usize, server: &Server) -> bool {
-    !is_undecided(map, shard)
-        && server.slots == Some(map.slots_of(shard))
-        && (server.job.is_none()
-            || (server.is_master && phase(map, shard) == Some(MigrationPhase::Copying)))
-}
-
-/// A shard goes on failing over if its pods agree, and each other says that it has none of its
-/// slots, and no migration with it.
-fn is_cleared_in_doubt(seen: &Observed, shard: usize, server: &Server) -> bool {
-    let Some(own) = &server.slots else { return false };
-    let agrees = |pod: &Server| pod.job.is_none() && pod.slots.iter().all(|slots| slots == own);
-    let is_apart = |leader: &Server| {
-        leader.job.iter().all(|job| job.peer != shard)
-            && leader.slots.iter().all(|slots| (slots & own).is_empty())
-    };
-    seen.shards.iter().enumerate().all(|(at, other)| match other.leader() {
-        _ if at == shard => other.servers.iter().all(agrees),
-        Some(leader) => is_apart(leader),
-        None => other.epoch == 0,
-    })
 }
 
 fn next(view: &View, needed: &[usize]) -> Next {

@@ -116,7 +116,7 @@ fn rebuild(seen: &Observed, needed: &[usize]) -> Result<SlotMap, Next> {
         (needed.contains(at) || shard.epoch > 0) && shard.leader().is_none()
     };
     let absent: Vec<_> = (0..count).filter(is_awaited).collect();
-    let migration = running_migration(seen);
+    let migration = running_migration(seen).or_else(|| closing_migration(seen));
     let claims = each(&|at| {
         let claim = seen.shard(at).leader().and_then(|it| it.slots.clone()).unwrap_or_default();
         match &migration {
@@ -197,6 +197,17 @@ fn hint(seen: &Observed, latest: &SlotMap, shard: usize) -> Slots {
     }
 }
 
+fn has_slots(server: &Server, slots: &Slots) -> bool {
+    server.slots.as_ref().is_some_and(|own| (slots - own).is_empty())
+}
+
+/// The recorded one, if its target has been given the slots.
+fn closing_migration(seen: &Observed) -> Option<Migration> {
+    let migration = seen.latest_map()?.migration.clone()?;
+    let is_closing = has_slots(seen.shard(migration.target.shard).leader()?, &migration.slots);
+    is_closing.then_some(Migration { phase: Phase::Closing, ..migration })
+}
+
 /// One that a master still has. Stopping it finds out whether it has finished.
 fn running_migration(seen: &Observed) -> Option<Migration> {
     let mut masters = seen.leaders().filter(|(_, leader)| leader.is_master);
@@ -208,7 +219,7 @@ fn running_migration(seen: &Observed) -> Option<Migration> {
         MigrationEnd { shard, process, epoch: seen.shard(shard).epoch }
     };
     let (slots, source, target) = (job.slots.clone(), end(source), end(target));
-    let claims = |it: &Server| it.slots.as_ref().is_some_and(|claim| (&slots - claim).is_empty());
+    let claims = |it: &Server| has_slots(it, &slots);
     let (from, to) = (seen.shard(source.shard), seen.shard(target.shard));
     let serves_them = |it: &Server| claims(it) && it.job.is_none() && !from.has_successor;
     let is_late =

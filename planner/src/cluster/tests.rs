@@ -133,6 +133,23 @@ fn nothing_moves_during_a_pause_a_rollout_or_a_handover() {
 }
 
 #[test]
+fn the_last_step_waits_until_both_shards_have_a_copy_of_its_record() {
+    let mut seen = cluster(&["0-16383", ""]);
+    let mut map = recorded(&seen);
+    map.migration.iter_mut().for_each(|it| it.phase = MigrationPhase::Finalizing);
+    for (at, shard) in seen.shards.iter_mut().enumerate() {
+        let (is_incoming, peer, slots) = (at == 1, 1 - at, slots(HALVES[1]));
+        let job = Job { is_incoming, peer, slots, state: JobState::Copying, error: None, keys: 1 };
+        (shard.servers[0].job, shard.servers[0].is_held) = (Some(job), is_incoming);
+    }
+    (seen.map, seen.shards[0].copies) = (Some(map.clone()), vec![Some(map.clone().into())]);
+    assert_eq!(plan_after(0, &seen).steps, [Step::Copy(1)]);
+    seen.shards[1].copies = vec![Some(map.into())];
+    let plan = plan_after(0, &seen);
+    assert_eq!((plan.steps, plan.cleared), (vec![Step::Hold(false)], vec![]));
+}
+
+#[test]
 fn a_shard_goes_only_when_it_is_empty_and_its_clients_have_had_time() {
     let mut seen = Observed { wanted: 1, ..cluster(&["0-16383", ""]) };
     assert_eq!(plan_after(5, &seen).verdict, Verdict::Waiting(Wait::Removal(1)));

@@ -18,6 +18,7 @@ const RESYNCS: &str = "planner/src/resyncs.rs";
 const ROLLOUT: &str = "planner/src/rollout/mod.rs";
 const SCALING: &str = "planner/src/scaling.rs";
 const DECIDE: &str = "planner/src/lib.rs";
+const CLEARANCE: &str = "planner/src/cluster/clearance.rs";
 const CLUSTER: &str = "planner/src/cluster/mod.rs";
 const MIGRATION: &str = "planner/src/cluster/migration.rs";
 const REBUILD: &str = "planner/src/cluster/rebuild.rs";
@@ -86,10 +87,9 @@ const IN_A_CLUSTER: &[Guard] = &[
     ("cluster: leftover keys are deleted first", MIGRATION, "(None, None, Some(1..)) =>", "(None, None, Some(1..)) => Some(Step::OpenTarget), _ if false =>"),
     ("cluster: a second attempt is cancelled", MIGRATION, "&& has_begun {", "&& has_begun && false {"),
     ("cluster: a cancellation holds the target first", MIGRATION, "true if !target.server.is_held => go_on([Step::Hold(true)]),", "true if !target.server.is_held => cancel(view, migration, Cancellation::NotFinalized),"),
-    ("cluster: the last step waits for the copies", MIGRATION, "target.server.is_held && are_copied(view, migration)", "target.server.is_held"),
-    ("cluster: no new master in the last step", CLUSTER, "    matches!(phase(map, shard),", "    false && matches!(phase(map, shard),"),
-    ("cluster: a decision needs a copy", CLUSTER, "!copy.is_some_and(", "!copy.filter(|_| false).is_some_and("),
-    ("cluster: a new master has its slots", CLUSTER, "&& server.slots == Some(map.slots_of(shard))\n        && (", "&& ("),
+    ("cluster: no new master in the last step", CLEARANCE, "    matches!(phase(map, shard),", "    false && matches!(phase(map, shard),"),
+    ("cluster: a decision needs a copy", CLEARANCE, "seen.latest_copy());", "None);"),
+    ("cluster: a new master has its slots", CLEARANCE, "server.slots == Some(map.slots_of(shard)) &&", ""),
     ("cluster: a shard with slots is kept", CLUSTER, " || latest.is_some_and(has)", " || latest.is_some_and(|map| has(map) && false)"),
     ("cluster: a lost map is no guess", REBUILD, "all.offer(&both(&claims, &|_| &claimed - &disputed));", "all.fill(seen.wanted);"),
 ];

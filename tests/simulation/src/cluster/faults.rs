@@ -15,15 +15,21 @@ impl World {
         };
         let master = self.shards[at].master.map(|(pod, _)| pod).filter(|_| self.dice.u8(..4) > 0);
         let pod = master.unwrap_or(self.dice.usize(..self.shards[at].pods.len()));
-        // A known limit: after the link has broken in a migration's last step, one of its masters
-        // must outlast the other, or the target's fragment is taken for the whole.
+        // A known limit: if a migration's link or its record is lost in the last step, one of its
+        // masters must outlast the other.
         let has_jobs =
             self.shards.iter().flat_map(Shard::nodes).any(|(_, node)| node.job.is_some());
-        self.crashes_left = self.crashes_left.filter(|_| has_jobs);
+        self.crashes_left = self.crashes_left.filter(|_| has_jobs || self.status.is_none());
         let is_late = moving.is_none_or(|it| it.phase != MigrationPhase::Copying);
         let fault = self.dice.u8(..20);
         match (fault, self.crashes_left) {
-            (8, None) if has_jobs && is_late => self.crashes_left = Some(1),
+            (12, _)
+                if is_late
+                    && ends.iter().flatten().any(|at| self.shards[*at].master().is_none()) =>
+            {
+                return;
+            }
+            (8 | 12, None) if has_jobs && is_late => self.crashes_left = Some(1),
             (13..=15, Some(1)) => self.crashes_left = Some(0),
             (13..=16, Some(_)) => return,
             _ => {}

@@ -5,10 +5,11 @@ use dragonfly_api::keys::SLOT_MAP;
 use dragonfly_suite::backups::with_volumes;
 use dragonfly_suite::cluster::Namespace;
 use dragonfly_suite::eventually;
-use dragonfly_suite::sharded::{Sharded, Tally};
+use dragonfly_suite::sharded::{Sharded, Tally, slot};
 use dragonfly_suite::velero::{Backup, Restore};
 use serde_json::{Value, json};
 
+use crate::plugin::says;
 use crate::{alone, scenario};
 
 /// With no operator, or one copy would restore the others.
@@ -58,6 +59,38 @@ async fn a_map_that_is_lost_or_older_than_the_data_is_asked_of_the_servers() -> 
             big.check_keys(&keys).await?;
         }
         Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
+async fn keys_on_two_shards_are_all_kept_until_a_person_gives_the_map() -> Result<()> {
+    alone("contested", async |namespace, operator| {
+        let spec = json!({"shards": 2, "template": with_volumes(json!({}))});
+        let big = Sharded::with_keys(namespace, spec).await?;
+        let (slots, rival) = (big.map().await?.slots, big.shard(1).admin("big-1-0").await?);
+        operator.stop().await?;
+        replace_copies(&big, Value::Null).await?;
+        let master = json!({"id": format!("{}.big-1", namespace.name), "ip": "127.0.0.1", "port": 6379});
+        let all = json!([{"slot_ranges": [{"start": 0, "end": 16_383}], "master": master, "replicas": []}]);
+        rival.call::<()>(&["DFLYCLUSTER", "CONFIG", &all.to_string()]).await?;
+        let key = (0..300).map(|number| format!("key:{number}")).find(|key| slots[0].contains(slot(key)));
+        rival.call::<()>(&["SET", &key.unwrap(), "stale"]).await?;
+        let sizes = async || {
+            let first: u64 = big.shard(0).admin("big-0-0").await?.ask("DBSIZE").await?;
+            anyhow::Ok(first + rival.ask::<u64>("DBSIZE").await?)
+        };
+        operator.start().await?;
+        big.await_reason("Ready", "SlotsContested").await?;
+        says(namespace, "doctor big", 1, &[SLOT_MAP]).await?;
+        assert_eq!(sizes().await?, 301);
+
+        let chosen = format!("{SLOT_MAP}={}", json!({"version": 1, "epoch": 1, "slots": slots}));
+        namespace.kubectl_with(&["annotate", "dragonfly", "big-0", &chosen], "").await?;
+        namespace.kubectl("delete pod big-1-0").await?;
+        assert_eq!(big.whole().await?.slots, slots);
+        big.check_keys(&Tally::of(0..300)).await
     })
     .await
 }
