@@ -1,6 +1,7 @@
 //! Where an instance that has served is built otherwise than a new one.
 
-use dragonfly_api::{DragonflySpec, Problem};
+use dragonfly_api::{DragonflySpec, Problem, keys};
+use kube::ResourceExt;
 
 use crate::build::arguments::{Flags, Variables};
 use crate::build::sizing::memory_limit;
@@ -40,6 +41,14 @@ pub fn check_cluster_mode(
             && !flags.value("cluster_mode").is_some_and(|mode| mode.contains("$("))
             && pods::container(pod).is_some_and(|server| server.env_from.is_none())
     });
+    // A cluster sets both at once.
+    let cluster = state.resource.labels().get(keys::CLUSTER);
+    if serves && spec.shard_of.as_ref().is_some_and(|shard| Some(&shard.cluster) != cluster) {
+        return Err(Problem::invalid(
+            "spec.shardOf",
+            "the new pods would get no slots; remove it, and name this instance in a DragonflyCluster's spec.firstShard",
+        ));
+    }
     match serves && spec.shard_of.is_none() && is_sharded(&Flags::of(spec, fetched)) {
         true => Err(Problem::invalid(
             "spec.args",

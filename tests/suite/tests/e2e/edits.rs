@@ -113,10 +113,10 @@ async fn every_field_can_be_edited_and_put_back() -> Result<()> {
         .difference(&names(&other_values()))
         .cloned()
         .collect();
-    // The first three need a second field, and the next is refused.
+    // The first three need a second field, the next is refused, and the last is a cluster's to set.
     assert_eq!(
         untried,
-        ["additionalVolumeMounts", "backup", "bootstrap", "hostNetwork", "paused"],
+        ["additionalVolumeMounts", "backup", "bootstrap", "hostNetwork", "paused", "shardOf"],
         "each new field needs a value here"
     );
 

@@ -32,6 +32,7 @@ async fn a_pod_stays_while_the_cluster_would_refuse_its_replacement() -> Result<
             ),
             (json!({"envFrom": null, "args": ["--port=6380"]}), "--port"),
             (json!({"args": ["--cluster_mode=yes"]}), "--cluster_mode"),
+            (json!({"args": null, "shardOf": {"cluster": "big", "number": 0}}), "spec.firstShard"),
         ] {
             cache.edit(edit).await?;
             cache.await_message("SpecApplied", words).await?;
@@ -39,7 +40,9 @@ async fn a_pod_stays_while_the_cluster_would_refuse_its_replacement() -> Result<
         }
         cache.check_unharmed(&pods).await?;
         // The quota has room for this one only once the old one is gone.
-        cache.edit(json!({"args": ["--dbnum=4"], "resources": memory_limit("1Gi")})).await?;
+        cache
+            .edit(json!({"args": ["--dbnum=4"], "shardOf": null, "resources": memory_limit("1Gi")}))
+            .await?;
         cache.await_replaced(&pods).await?;
         cache.await_keys(0..100).await
     })
