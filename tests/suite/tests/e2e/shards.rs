@@ -164,7 +164,7 @@ async fn memory_is_evened_out_on_request_and_a_move_that_does_not_fit_is_refused
             "{keys:?} in {even:?}"
         );
 
-        admin(0).await?.run("DEBUG POPULATE 1100 more 100000 SLOTS 0 8191").await?;
+        admin(0).await?.run("DEBUG POPULATE 1600 more 100000 SLOTS 0 8191").await?;
         big.edit(json!({"shards": 1})).await?;
         assert!(big.await_reason("Ready", "NoRoom").await?.contains("Raise the memory"));
         throughout(Duration::from_secs(3), async || {
@@ -175,7 +175,7 @@ async fn memory_is_evened_out_on_request_and_a_move_that_does_not_fit_is_refused
         big.edit(json!({"template": {"config": {"maxmemory": "600mb"}}})).await?;
         big.await_spread(1).await?;
         eventually("every key has moved", async || {
-            ensure!(admin(0).await?.ask::<u64>("DBSIZE").await? == 3000);
+            ensure!(admin(0).await?.ask::<u64>("DBSIZE").await? == 3500);
             Ok(())
         })
         .await
