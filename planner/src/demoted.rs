@@ -49,10 +49,14 @@ impl Demoted {
         for member in seen.members.iter().filter(|pod| !pod.is(&record.master) && !record.standby) {
             // The label counts too, since the Service that led to it may have been deleted.
             let is_routed = seen.is_pinned_to(member) || member.is_labelled_master();
-            if member.is(&record.successor) && is_routed {
+            let is_successor = member.is(&record.successor);
+            if is_successor && is_routed {
                 self.routed.insert(member.id.uid.clone(), now);
                 continue;
             }
+            // A label that could not be corrected is all that tells a new operator of a call-off.
+            let is_called_off = member.is_labelled_master() && !is_successor && record.epoch > 1;
+            routed.extend(is_called_off.then(|| (member.id.uid.clone(), now)));
             let routed = routed.remove_entry(&member.id.uid);
             let called_off = routed.as_ref().map(|(_, when)| now.saturating_sub(*when));
             self.routed.extend(routed);

@@ -148,6 +148,16 @@ fn clients_of_a_demoted_pod_are_closed_at_each_sign_and_once_afterwards() {
 }
 
 #[test]
+fn a_new_operator_knows_a_called_off_successor_by_its_label() {
+    let mut case = Case::settled();
+    (case.seen.record.epoch, case.pod(1).marks.role) = (3, Some(Label::Master));
+    case.server(1).has_clients = true;
+    case.plan();
+    case.pod(1).marks.role = Some(Label::Replica);
+    assert!(disconnects(&mut case, secs(15)));
+}
+
+#[test]
 fn a_client_that_writes_to_the_read_service_disturbs_the_others_ever_less() {
     let mut case = demoted();
     let mut in_an_hour = || {
