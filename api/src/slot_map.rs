@@ -102,6 +102,18 @@ pub enum MigrationPhase {
     Cancelling,
 }
 
+impl MigrationPhase {
+    /// The last step may have been taken, and its outcome is not recorded yet.
+    pub fn is_undecided(self) -> bool {
+        matches!(self, Self::Finalizing | Self::Stopping)
+    }
+
+    /// It is recorded which shard keeps the slots.
+    pub fn is_decided(self) -> bool {
+        matches!(self, Self::Closing | Self::Cancelling)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,7 +1,7 @@
 //! The one connection to each pod on which it is asked for its slots, and sent the map.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use dragonfly_api::{Slots, keys, limits};
@@ -40,10 +40,21 @@ struct Link {
     endpoint: Endpoint,
     line: Option<Line>,
     asking: JoinSet<Result<(Line, ShardReading), Error>>,
-    asked: Option<Instant>,
+    asked: Instant,
     occasion: Occasion,
     reading: Option<ShardReading>,
-    is_due: bool,
+    /// It came in this pass.
+    is_new: bool,
+    due: Due,
+}
+
+/// When the pod is asked again.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Due {
+    InTurn,
+    /// Its last report counts meanwhile.
+    Now,
+    Outdated,
 }
 
 /// A report does not outlast a change of this.
@@ -56,9 +67,13 @@ struct Occasion {
     counted: Option<Slots>,
 }
 
-/// By pod UID.
 #[derive(Default)]
-pub struct Links(BTreeMap<String, Link>);
+pub struct Links {
+    /// By pod UID.
+    links: BTreeMap<String, Link>,
+    /// The node id of each shard that there can be.
+    ids: OnceLock<Arc<[String]>>,
+}
 
 impl Links {
     /// Asks the pods that are due, all at once.
@@ -67,8 +82,8 @@ impl Links {
             let key = state.resource.shard_key(number);
             node_id(&key.namespace, &key.name)
         };
-        let ids: Arc<[String]> = (0..limits::SHARDS).map(id).collect();
-        let mut known = std::mem::take(&mut self.0);
+        let ids = self.ids.get_or_init(|| (0..limits::SHARDS).map(id).collect());
+        let mut known = std::mem::take(&mut self.links);
         let mut asked = Vec::new();
         let moving = seen.latest_map().and_then(|map| Some((map.epoch, map.migration.as_ref()?)));
         for (at, (shard, stored)) in state.shards.iter().zip(&seen.shards).enumerate() {
@@ -89,34 +104,39 @@ impl Links {
                     migration: leading.map(|(epoch, _)| epoch),
                     counted: counted.map(|(_, migration)| migration.slots.clone()),
                 };
-                if link.begin(occasion, id, &ids) {
+                if link.begin(occasion, id, ids) {
                     asked.push(uid.clone());
                 }
-                self.0.insert(uid, link);
+                self.links.insert(uid, link);
             }
         }
-        let asked = self.0.iter_mut().filter(|(uid, _)| asked.contains(uid));
+        let asked = self.links.iter_mut().filter(|(uid, _)| asked.contains(uid));
         join_all(asked.map(|(_, link)| timeout(PATIENCE, link.finish()))).await;
     }
 
     pub fn look_again(&mut self, uid: &str) {
-        self.0.get_mut(uid).into_iter().for_each(|link| link.is_due = true);
+        self.links.get_mut(uid).into_iter().for_each(|link| link.due = Due::Outdated);
     }
 
-    /// For a pod that waits to serve. Its last report counts meanwhile.
+    /// For a pod that waits to serve.
     pub fn refresh(&mut self, uid: &str) {
         let waits_for_map = |it: &ShardReading| it.server.slots.is_none() && !it.is_loading;
-        let link = self.0.get_mut(uid).filter(|it| !it.reading.as_ref().is_some_and(waits_for_map));
-        link.into_iter().for_each(|link| link.asked = None);
+        let link =
+            self.links.get_mut(uid).filter(|it| !it.reading.as_ref().is_some_and(waits_for_map));
+        link.into_iter().for_each(|link| link.due = link.due.max(Due::Now));
+    }
+
+    pub fn has_just_answered(&self, uid: &str) -> bool {
+        self.links.get(uid).is_some_and(|link| link.is_new)
     }
 
     pub fn line(&self, uid: &str) -> Option<Line> {
-        self.0.get(uid)?.line.clone()
+        self.links.get(uid)?.line.clone()
     }
 
     /// `addresses` are those that a map would have now.
     pub fn server(&self, uid: &str, addresses: &[ShardAddress]) -> Option<Server> {
-        let link = self.0.get(uid)?;
+        let link = self.links.get(uid)?;
         let reading = link.reading.as_ref().filter(|reading| !reading.is_loading)?;
         let sent = link.line.as_ref()?.sent.lock().unwrap_or_else(PoisonError::into_inner);
         let is_current = |(slots, had): &&(Vec<Slots>, Vec<_>)| {
@@ -127,7 +147,7 @@ impl Links {
     }
 
     pub fn are_all_answering(&self) -> bool {
-        self.0.values().all(|link| link.reading.is_some())
+        self.links.values().all(|link| link.reading.is_some())
     }
 }
 
@@ -138,33 +158,38 @@ impl Link {
             endpoint: live_read::endpoint(context.api(&shard.key), pod, keyring, &SERVER_CONFIG)?,
             line: None,
             asking: JoinSet::new(),
-            asked: None,
+            asked: Instant::now(),
             occasion: Occasion::default(),
             reading: None,
-            is_due: true,
+            is_new: false,
+            due: Due::Outdated,
         })
     }
 
     /// Says whether the pass is to wait for it. `id` is None for a pod that is not in cluster mode.
     fn begin(&mut self, occasion: Occasion, id: Option<String>, ids: &Arc<[String]>) -> bool {
-        let late = self.asking.try_join_next().map(|outcome| self.take(outcome.ok())).is_some();
+        self.is_new = false;
+        if let Some(late) = self.asking.try_join_next() {
+            self.take(late.ok());
+        }
         if self.occasion != occasion {
-            (self.reading, self.is_due) = (None, true);
-        } else if late && self.reading.is_some() {
+            (self.reading, self.due) = (None, Due::Outdated);
+        } else if self.is_new {
             return false;
         }
         let has_report = self.reading.as_ref().is_some_and(|it| !it.is_loading);
         let pause = if has_report { RECHECK } else { RETRY };
-        let is_outdated = self.is_due || (has_report && occasion.migration.is_some());
-        let is_due = is_outdated || self.asked.is_none_or(|asked| asked.elapsed() >= pause);
+        let is_outdated = self.due == Due::Outdated || (has_report && occasion.migration.is_some());
+        let is_urgent = self.due > Due::InTurn;
+        let is_due = is_urgent || is_outdated || self.asked.elapsed() >= pause;
         if !is_due || !self.asking.is_empty() {
             return false;
         }
         // One that has not answered lately would hold up every pass.
-        let is_awaited = self.line.is_some() || self.is_due || self.asked.is_none();
+        let is_awaited = self.line.is_some() || is_urgent;
         let (line, endpoint, ids) = (self.line.clone(), self.endpoint.clone(), ids.clone());
         let moving = occasion.counted.clone();
-        (self.occasion, self.asked, self.is_due) = (occasion, Some(Instant::now()), false);
+        (self.occasion, self.asked, self.due) = (occasion, Instant::now(), Due::InTurn);
         // Or among many pods, one would always be missing from the picture.
         self.reading.take_if(|_| is_outdated);
         self.asking.spawn(async move {
@@ -193,5 +218,6 @@ impl Link {
         let read = outcome
             .and_then(|it| it.inspect_err(|error| debug!(%address, %error, "no report")).ok());
         (self.line, self.reading) = read.unzip();
+        self.is_new = self.reading.is_some();
     }
 }

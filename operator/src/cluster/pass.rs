@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use dragonfly_api::{DragonflyClusterStatus, MigrationPhase, keys};
 use dragonfly_planner::cluster::{
-    self as planner, Memory, Observed, Plan, SlotUsage, Step, Verdict,
+    self as planner, Cause, Memory, Observed, Plan, SlotUsage, Step, Verdict,
 };
 use dragonfly_server::cluster::ShardAddress;
 use k8s_openapi::jiff::Timestamp;
@@ -113,6 +113,15 @@ impl<'a> Passes<'a> {
         trace!(?seen, ?plan);
         if plan.verdict == Verdict::Balanced {
             self.counted.clear();
+        }
+        // Whether the keys fit is not judged by a report from before the target was last written to.
+        if let [Step::Record(map, Some(Cause::Begun))] = &plan.steps[..]
+            && let Some(target) =
+                map.migration.as_ref().and_then(|it| seen.shards.get(it.target.shard)?.leader())
+            && !self.links.has_just_answered(&target.uid)
+        {
+            self.links.look_again(&target.uid);
+            return Ok(Duration::ZERO);
         }
         let has_steps = !plan.steps.is_empty();
         plan.steps.retain(|step| !self.running.has(step));

@@ -30,7 +30,7 @@ pub(super) fn cleared(
 
 /// Until it is known whether the slots have moved, a new master could not tell either.
 fn is_undecided(map: &SlotMap, shard: usize) -> bool {
-    matches!(phase(map, shard), Some(Phase::Finalizing | Phase::Stopping))
+    phase(map, shard).is_some_and(Phase::is_undecided)
 }
 
 fn has_its_slots(map: &SlotMap, shard: usize, server: &Server) -> bool {

@@ -12,7 +12,7 @@ use dragonfly_api::{Migration, MigrationEnd, MigrationPhase as Phase, SlotMap};
 use super::memory::Since;
 use super::{
     Cancellation, Cause, FINALIZATION_TIMEOUT, JobState, Next, Server, Step, View, Wait, go_on,
-    has_copies, has_map, wait,
+    has_copies, has_map, wait, without_empty_end,
 };
 
 /// By then the target has applied what was on its way when the source had sent the last key.
@@ -71,7 +71,7 @@ fn enter(view: &View, migration: &Migration, phase: Phase, cause: Option<Cause>)
     for (at, own) in slots.iter_mut().enumerate() {
         *own = if at == owner { &*own | &migration.slots } else { &*own - &migration.slots };
     }
-    while slots.pop_if(|last| last.is_empty()).is_some() {}
+    let slots = without_empty_end(slots);
     view.record(SlotMap { slots, migration: Some(migration), ..view.map.clone() }, cause)
 }
 

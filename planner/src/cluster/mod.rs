@@ -16,7 +16,7 @@ mod tests;
 
 use std::time::Duration;
 
-use dragonfly_api::{MigrationPhase, SlotMap};
+use dragonfly_api::{MigrationPhase, SlotMap, Slots};
 
 pub use balance::slots_to_move;
 use memory::Since;
@@ -71,6 +71,12 @@ pub fn decide(seen: &Observed, memory: &Memory) -> Plan {
 /// That of the shard's migration.
 fn phase(map: &SlotMap, shard: usize) -> Option<MigrationPhase> {
     map.migration.as_ref().filter(|it| it.involves(shard)).map(|it| it.phase)
+}
+
+/// A map lists no shard after the last that has slots.
+fn without_empty_end(mut slots: Vec<Slots>) -> Vec<Slots> {
+    while slots.pop_if(|last| last.is_empty()).is_some() {}
+    slots
 }
 
 fn next(view: &View, needed: &[usize]) -> Next {

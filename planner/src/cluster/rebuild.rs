@@ -8,7 +8,9 @@ use dragonfly_api::{
 
 use super::balance::share;
 use super::memory::Since;
-use super::{Cause, Doubt, JobState, Memory, Next, Observed, Server, Step, Verdict, View};
+use super::{
+    Cause, Doubt, JobState, Memory, Next, Observed, Server, Step, Verdict, View, without_empty_end,
+};
 
 /// After a cold start, the shards that are up wait this long for the others to say what they hold.
 const COLD_START_WAIT: Duration = Duration::from_secs(30);
@@ -34,7 +36,7 @@ pub(super) fn trusted_map<'a>(
 /// The record may be ahead of the servers in a migration, but not behind.
 fn confirms(rebuilt: &SlotMap, map: &SlotMap) -> bool {
     let route = |it: &Migration| (it.slots.clone(), it.source.shard, it.target.shard);
-    let is_decided = |it: &Migration| matches!(it.phase, Phase::Closing | Phase::Cancelling);
+    let is_decided = |it: &Migration| it.phase.is_decided();
     let moving = map.migration.as_ref().map(|it| it.slots.clone()).unwrap_or_default();
     let is_alike = |at| &rebuilt.slots_of(at) - &moving == &map.slots_of(at) - &moving;
     rebuilt.uid == map.uid
@@ -60,7 +62,7 @@ fn agrees(map: &SlotMap, shard: usize, server: &Server) -> bool {
     // The closing config is sent only once that is recorded, and only a cancellation follows it.
     let is_early = |it: &Migration| {
         let has_them = |slots: &Slots| !(slots & &moving).is_empty();
-        !matches!(it.phase, Phase::Closing | Phase::Cancelling)
+        !it.phase.is_decided()
             && server.slots.iter().any(|slots| has_them(slots) != (shard == it.source.shard))
     };
     server.slots.as_ref().is_none_or(is_settled)
@@ -170,8 +172,7 @@ fn rebuild(seen: &Observed, needed: &[usize]) -> Result<SlotMap, Next> {
     all.offer(&claims);
     all.fill(seen.wanted);
 
-    let mut slots = all.slots;
-    while slots.pop_if(|last| last.is_empty()).is_some() {}
+    let slots = without_empty_end(all.slots);
     Ok(SlotMap {
         version: SLOT_MAP_VERSION,
         // Or a copy that was lost, and comes back, would pass for a later one.
@@ -190,8 +191,12 @@ fn hint(seen: &Observed, latest: &SlotMap, shard: usize) -> Slots {
     let own = latest.slots_of(shard);
     match &latest.migration {
         _ if !latest.is_whole() => seen.restored.get(shard).cloned().unwrap_or_default(),
-        Some(it) if matches!(it.phase, Phase::Finalizing | Phase::Stopping) => {
-            if it.target.shard == shard { &own | &it.slots } else { &own - &it.slots }
+        Some(it) if it.phase.is_undecided() => {
+            if it.target.shard == shard {
+                &own | &it.slots
+            } else {
+                &own - &it.slots
+            }
         }
         _ => own,
     }

@@ -87,7 +87,7 @@ const IN_A_CLUSTER: &[Guard] = &[
     ("cluster: leftover keys are deleted first", MIGRATION, "(None, None, Some(1..)) =>", "(None, None, Some(1..)) => Some(Step::OpenTarget), _ if false =>"),
     ("cluster: a second attempt is cancelled", MIGRATION, "&& has_begun {", "&& has_begun && false {"),
     ("cluster: a cancellation holds the target first", MIGRATION, "true if !target.server.is_held => go_on([Step::Hold(true)]),", "true if !target.server.is_held => cancel(view, migration, Cancellation::NotFinalized),"),
-    ("cluster: no new master in the last step", CLEARANCE, "    matches!(phase(map, shard),", "    false && matches!(phase(map, shard),"),
+    ("cluster: no new master in the last step", CLEARANCE, ".is_some_and(Phase::is_undecided)", ".is_some_and(|_| false)"),
     ("cluster: a decision needs a copy", CLEARANCE, "seen.latest_copy());", "None);"),
     ("cluster: a new master has its slots", CLEARANCE, "server.slots == Some(map.slots_of(shard)) &&", ""),
     ("cluster: a shard with slots is kept", CLUSTER, " || latest.is_some_and(has)", " || latest.is_some_and(|map| has(map) && false)"),
