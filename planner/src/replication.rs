@@ -49,7 +49,10 @@ pub(crate) fn required_replicas(view: &View, master: Answering, resyncs: &[Answe
         SyncState::Unreachable => streams_to(view.seen, master, member),
         _ => {
             resyncs.iter().any(|live| live.id == member.id)
-                || member.server().is_some_and(|server| server.pending_follow.is_some())
+                || member.server().is_some_and(|server| {
+                    // One whose partial sync is not proven is fed too, and can be elected.
+                    server.pending_follow.is_some() || (server.unproven && server.follows(&master))
+                })
         }
     };
     let fed = || view.seen.members.iter().filter(|member| member.id != master.id).filter(is_fed);
