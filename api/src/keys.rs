@@ -33,6 +33,8 @@ pub const REBALANCE: &str = "dragonflydb.io/rebalance";
 pub const SLOT_MAP: &str = "dragonflydb.io/slot-map";
 /// Annotation on a backup or a restore that has ended: a copy of its status, which Velero keeps.
 pub const OUTCOME: &str = "dragonflydb.io/outcome";
+/// Annotation on a `Dragonfly` whose CRD is the Go operator's: the status, which that CRD drops.
+pub const STATUS: &str = "dragonflydb.io/status";
 /// Annotation on a `Dragonfly`: a pod's name or `best`, then optionally `@` and any text. Each new
 /// value hands the master's role over once.
 pub const SWITCHOVER: &str = "dragonflydb.io/switchover";
@@ -66,6 +68,8 @@ pub const CLAIMS_DIGEST: &str = "dragonflydb.io/claims-digest";
 pub const SOLE_COPY: &str = "dragonflydb.io/sole-copy";
 /// Annotation on pods: the users and settings that the operator has put on the server, as JSON.
 pub const APPLIED: &str = "dragonflydb.io/applied";
+/// Annotation on pods whose admin port speaks TLS, always `true`. The chart's PodMonitor reads it.
+pub const ADMIN_TLS: &str = "dragonflydb.io/admin-tls";
 /// Annotation on pods: the client limit that opens the door.
 pub const MAX_CLIENTS: &str = "dragonflydb.io/max-clients";
 /// Annotation on pods: the version of their probes and hooks.

@@ -254,7 +254,7 @@ pub struct Authentication {
     #[schemars(length(max = 16))]
     pub password_overlap: Option<String>,
     /// Makes the admin port need the password, and TLS if there is `tlsSecretRef`. A change of
-    /// password then replaces the pods.
+    /// password then replaces the pods. With `generatePassword` it is on, unless it is `false`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub protect_admin_port: bool,
     /// Keeps `CONFIG`, `REPLICAOF` and the other commands that change roles for the admin port.

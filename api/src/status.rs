@@ -10,9 +10,9 @@ use crate::{BackupsStatus, Binding};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DragonflyStatus {
-    /// `ResourcesCreated` until a new instance is first whole, `Ready` when the master serves and
-    /// every replica is synced, `RollingUpdate` while outdated pods are being replaced, and
-    /// otherwise `Configuring`.
+    /// `ResourcesCreated` until a new instance is first whole, `RollingUpdate` while outdated pods
+    /// are being replaced, `Ready` while the Service leads to a master, and otherwise `Configuring`.
+    /// The condition `Ready` also needs every replica.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<String>,
     /// Never set. Older releases of the Go operator stored it.
@@ -57,6 +57,9 @@ pub struct DragonflyStatus {
     /// The Secret of `spec.connectionSecret`, once it exists.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub binding: Option<Binding>,
+    /// While the admin port needs no password: who can reach it, and how to close it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub admin_port_warning: Option<String>,
     /// `Ready`, `Available`, `SpecApplied`, `UpToDate`, `Protected`, `Configured`, `Secured`,
     /// `Sized`, `Snapshots`, `Backups` and `Permitted`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -242,7 +245,7 @@ pub struct PodId {
 pub mod phase {
     /// A new instance has not yet been whole.
     pub const RESOURCES_CREATED: &str = "ResourcesCreated";
-    /// The master serves and every replica is synced.
+    /// The Service leads to a master, or the condition `Ready` is true.
     pub const READY: &str = "Ready";
     /// Outdated pods are being replaced.
     pub const ROLLING_UPDATE: &str = "RollingUpdate";

@@ -1,4 +1,5 @@
-# The names are those of the Go operator's chart, wherever that has the same setting.
+# The names are those of the Go operator's chart, wherever that has the same setting. A key that
+# neither knows has no effect, and is named in the notes.
 
 # One leads. The other takes over within about 2 s, for the leader may share a node with a master.
 replicaCount: 2
@@ -137,13 +138,16 @@ podMonitor:
   labels: {}
   relabelings: []
   metricRelabelings: []
+  # For admin ports with TLS. Pods are scraped at their addresses, which no certificate names.
+  tlsConfig:
+    insecureSkipVerify: true
 
 # The alerts. They need the operator's metrics.
 prometheusRule:
   enabled: false
   labels: {}
-  # Where people on call can read docs/runbook.md.
-  runbookUrl: docs/runbook.md
+  # Where people on call can read docs/runbook.md. Empty means the operator's own copy, at its Service.
+  runbookUrl: ""
   # A little over the longest snapshot schedule that you use.
   snapshotMaxAgeSeconds: 93600
   # The same for backups.

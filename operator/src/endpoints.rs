@@ -1,4 +1,4 @@
-//! `/healthz`, `/readyz` and `/metrics`.
+//! `/healthz`, `/readyz`, `/metrics` and `/runbook`.
 
 use std::future::IntoFuture;
 use std::net::Ipv4Addr;
@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use axum::Router;
 use axum::http::{StatusCode, header};
+use axum::response::Html;
 use axum::routing::get;
 use prometheus_client::encoding::text;
 use prometheus_client::registry::Registry;
@@ -38,9 +39,22 @@ pub async fn serve(
         text::encode(&mut page, &metrics).ok();
         ([(header::CONTENT_TYPE, OPEN_METRICS)], page)
     };
-    listen(&flags.metrics_bind_address, Router::new().route("/metrics", get(scrape)))
-        .await
-        .context("--metrics-bind-address")
+    let routes =
+        Router::new().route("/metrics", get(scrape)).route("/runbook", get(async || runbook()));
+    listen(&flags.metrics_bind_address, routes).await.context("--metrics-bind-address")
+}
+
+/// With an anchor for each alert, as a forge would give it.
+fn runbook() -> Html<String> {
+    let text = include_str!("../../docs/runbook.md").replace('&', "&amp;").replace('<', "&lt;");
+    let line = |line: &str| match line.strip_prefix("## ") {
+        Some(alert) => format!(r#"<h2 id="{}">{alert}</h2>"#, alert.to_lowercase()),
+        None => format!("{line}\n"),
+    };
+    let body: String = text.lines().map(line).collect();
+    Html(format!(
+        r#"<!doctype html><title>Runbook</title><body style="white-space: pre-wrap; font-family: monospace">{body}"#
+    ))
 }
 
 async fn listen(bind: &Bind, routes: Router) -> Result<()> {

@@ -63,6 +63,13 @@ impl Flags {
         Self::parse_from(std::env::args().map(with_two_dashes))
     }
 
+    /// The first line of what the operator would say to these arguments.
+    pub fn check(args: &[String]) -> Result<(), String> {
+        let words = ["manager".into()].into_iter().chain(args.iter().cloned().map(with_two_dashes));
+        let first_line = |error: clap::Error| error.to_string().lines().take(1).collect();
+        Self::try_parse_from(words).map(drop).map_err(first_line)
+    }
+
     /// Empty means all.
     pub fn namespaces(&self, current: &str) -> Vec<String> {
         let list = if self.watch_current_namespace { current } else { &self.watch_namespace };

@@ -1982,7 +1982,7 @@ spec:
                   protectAdminPort:
                     description: |-
                       Makes the admin port need the password, and TLS if there is `tlsSecretRef`. A change of
-                      password then replaces the pods.
+                      password then replaces the pods. With `generatePassword` it is on, unless it is `false`.
                     type: boolean
                   restrictCommands:
                     description: >-
@@ -4434,6 +4434,9 @@ spec:
               The observed state of an instance. It can be rebuilt from the servers at any
               time.
             properties:
+              adminPortWarning:
+                description: "While the admin port needs no password: who can reach it, and how to close it."
+                type: string
               backups:
                 description: The latest backups, and tests of them.
                 properties:
@@ -4613,9 +4616,9 @@ spec:
                 type: integer
               phase:
                 description: |-
-                  `ResourcesCreated` until a new instance is first whole, `Ready` when the master serves and
-                  every replica is synced, `RollingUpdate` while outdated pods are being replaced, and
-                  otherwise `Configuring`.
+                  `ResourcesCreated` until a new instance is first whole, `RollingUpdate` while outdated pods
+                  are being replaced, `Ready` while the Service leads to a master, and otherwise `Configuring`.
+                  The condition `Ready` also needs every replica.
                 type: string
               pods:
                 description: Each pod's role and sync state.

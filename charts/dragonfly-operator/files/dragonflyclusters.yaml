@@ -2002,7 +2002,7 @@ spec:
                       protectAdminPort:
                         description: |-
                           Makes the admin port need the password, and TLS if there is `tlsSecretRef`. A change of
-                          password then replaces the pods.
+                          password then replaces the pods. With `generatePassword` it is on, unless it is `false`.
                         type: boolean
                       restrictCommands:
                         description: >-

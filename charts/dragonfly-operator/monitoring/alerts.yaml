@@ -8,6 +8,8 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No Dragonfly operator leads, so nothing fails over.
+          # The operator may be what serves the runbook.
+          description: Masters serve on. Find its pods with kubectl get pods -A -l control-plane=controller-manager, and read their log.
       - alert: DragonflyUnavailable
         expr: |
           max by (namespace, name) (dragonfly_operator_instance_available) == 0

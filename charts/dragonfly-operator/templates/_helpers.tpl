@@ -12,6 +12,10 @@
 {{- .Values.namespaceOverride | default .Release.Namespace | quote -}}
 {{- end }}
 
+{{- define "operator.service" -}}
+{{- include "operator.fullname" . | trunc 48 | trimSuffix "-" }}-controller-svc
+{{- end }}
+
 {{- define "operator.serviceAccount" -}}
 {{- .Values.serviceAccount.name | default (ternary (include "operator.fullname" .) "default" .Values.serviceAccount.create) | quote -}}
 {{- end }}
@@ -27,7 +31,7 @@ control-plane: controller-manager
 {{- define "operator.labels" -}}
 {{- $root := first . -}}
 {{- $standard := dict "app.kubernetes.io/version" $root.Chart.AppVersion "app.kubernetes.io/managed-by" $root.Release.Service -}}
-{{- mergeOverwrite $standard $root.Values.additionalLabels (last .) (include "operator.selector" $root | fromYaml) | toYaml -}}
+{{- mergeOverwrite $standard ($root.Values.additionalLabels | default dict) (last . | default dict) (include "operator.selector" $root | fromYaml) | toYaml -}}
 {{- end }}
 
 {{/* Takes the root, a name, a namespace (empty for the whole cluster), the rules, and an account if it is not the operator's. */}}

@@ -3,11 +3,12 @@
 {{- $values := . }}
 {{- $text := $.Files.Get "monitoring/alerts.yaml" | replace "93600" (toString (int64 .snapshotMaxAgeSeconds)) }}
 {{- $text = $text | replace "26 * 3600" (toString (int64 (.backupMaxAgeSeconds | default 93600))) }}
+{{- $runbook := .runbookUrl | default (printf "http://%s.%s.svc:%v/runbook" (include "operator.service" $) ($.Values.namespaceOverride | default $.Release.Namespace) $.Values.service.metricsPort) }}
 {{- $rules := list }}
 {{- $names := list }}
 {{- range (first (fromYaml $text).groups).rules }}
 {{- $names = append $names .alert }}
-{{- $_ := set .annotations "runbook_url" (printf "%s#%s" $values.runbookUrl (lower .alert)) }}
+{{- $_ := set .annotations "runbook_url" (printf "%s#%s" $runbook (lower .alert)) }}
 {{- if not (has .alert $values.disabled) }}{{ $rules = append $rules . }}{{ end }}
 {{- end }}
 {{- range .disabled }}

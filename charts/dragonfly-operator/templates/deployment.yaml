@@ -1,14 +1,15 @@
 {{- $manager := .Values.manager }}
-{{- if (.Values.rbacProxy).enabled }}
-{{- fail "rbacProxy.enabled: this chart has no metrics proxy, and serves metrics as plain HTTP; set it to false, and restrict port 8080 with a NetworkPolicy" }}
-{{- end }}
+{{- include "operator.refuseValues" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ include "operator.fullname" . }}
   namespace: {{ include "operator.namespace" . }}
   labels: {{- include "operator.labels" (list . .Values.deploymentLabels) | nindent 4 }}
-  annotations: {{- toYaml .Values.deploymentAnnotations | nindent 4 }}
+  {{- /* Argo CD and Flux show nobody the notes. */}}
+  {{- $annotations := deepCopy (.Values.deploymentAnnotations | default dict) }}
+  {{- with include "operator.ignoredValues" . | trim }}{{ $_ := set $annotations "dragonflydb.io/ignored-values" . }}{{ end }}
+  annotations: {{- toYaml $annotations | nindent 4 }}
 spec:
   replicas: {{ .Values.replicaCount }}
   selector:
@@ -47,7 +48,7 @@ spec:
       {{- end }}
       containers:
         - name: manager
-          {{- $image := printf "%s:%s" $manager.image.repository ($manager.image.tag | default .Chart.AppVersion) | quote }}
+          {{- $image := printf "%s:%v" $manager.image.repository ($manager.image.tag | default .Chart.AppVersion) | quote }}
           image: {{ $image }}
           imagePullPolicy: {{ $manager.image.pullPolicy }}
           args:
@@ -60,7 +61,7 @@ spec:
             - {{ printf "--allow-%s=%s" $kind (toJson .) | quote }}
             {{- end }}
             {{- end }}
-            {{- range $manager.extraArgs }}
+            {{- range $manager.extraArgs | default list }}
             - {{ quote . }}
             {{- end }}
           env:
@@ -79,7 +80,8 @@ spec:
           ports:
             - {name: metrics, containerPort: 8080}
             - {name: health, containerPort: 8081}
-          {{- range $field := list "resources" "securityContext" "livenessProbe" "readinessProbe" "volumeMounts" }}
+          resources: {{- include "operator.resources" . | nindent 12 }}
+          {{- range $field := list "securityContext" "livenessProbe" "readinessProbe" "volumeMounts" }}
           {{- with get $manager $field }}
           {{ $field }}: {{- toYaml . | nindent 12 }}
           {{- end }}

@@ -1,10 +1,10 @@
 apiVersion: v1
 kind: Service
 metadata:
-  name: {{ include "operator.fullname" . | trunc 48 | trimSuffix "-" }}-controller-svc
+  name: {{ include "operator.service" . }}
   namespace: {{ include "operator.namespace" . }}
   labels: {{- include "operator.labels" (list . dict) | nindent 4 }}
-  annotations: {{- toYaml .Values.service.annotations | nindent 4 }}
+  annotations: {{- toYaml (.Values.service.annotations | default dict) | nindent 4 }}
 spec:
   type: {{ .Values.service.type }}
   selector: {{- include "operator.selector" . | nindent 4 }}

@@ -17,8 +17,8 @@ spec:
       scrapeTimeout: {{ quote .timeout }}
       # The metrics name their instance's namespace, not the operator's.
       honorLabels: true
-      relabelings: {{- toYaml .relabelings | nindent 8 }}
-      metricRelabelings: {{- toYaml .metricRelabelings | nindent 8 }}
+      relabelings: {{- toYaml (.relabelings | default list) | nindent 8 }}
+      metricRelabelings: {{- toYaml (.metricRelabelings | default list) | nindent 8 }}
 {{- end }}
 {{- end }}
 {{- with .Values.podMonitor }}
@@ -40,8 +40,12 @@ spec:
     - port: admin
       interval: {{ quote .interval }}
       scrapeTimeout: {{ quote .timeout }}
-      # The label that the operator's metrics name an instance by.
-      relabelings: {{- prepend .relabelings (dict "sourceLabels" (list "__meta_kubernetes_pod_label_app") "targetLabel" "name") | toYaml | nindent 8 }}
+      tlsConfig: {{ .tlsConfig | default (dict "insecureSkipVerify" true) | toJson }}
+      relabelings:
+        # The label that the operator's metrics name an instance by.
+        - {sourceLabels: [__meta_kubernetes_pod_label_app], targetLabel: name}
+        - {sourceLabels: [__meta_kubernetes_pod_annotation_dragonflydb_io_admin_tls], regex: "true", targetLabel: __scheme__, replacement: https}
+        {{- with .relabelings }}{{ toYaml . | nindent 8 }}{{ end }}
       metricRelabelings: {{- toYaml .metricRelabelings | nindent 8 }}
 {{- end }}
 {{- end }}

@@ -46,7 +46,7 @@ spec:
       containers:
         - name: node-agent
           {{- with .Values.manager.image }}
-          image: {{ printf "%s:%s" .repository (.tag | default $.Chart.AppVersion) | quote }}
+          image: {{ printf "%s:%v" .repository (.tag | default $.Chart.AppVersion) | quote }}
           imagePullPolicy: {{ .pullPolicy }}
           {{- end }}
           command: [/node-agent, --netns-dir=/netns]

@@ -6,7 +6,7 @@ metadata:
   name: {{ include "operator.serviceAccount" . }}
   namespace: {{ include "operator.namespace" . }}
   labels: {{- include "operator.labels" (list . dict) | nindent 4 }}
-  annotations: {{- toYaml .Values.serviceAccount.annotations | nindent 4 }}
+  annotations: {{- toYaml (.Values.serviceAccount.annotations | default dict) | nindent 4 }}
 automountServiceAccountToken: {{ .Values.serviceAccount.automount }}
 {{- end }}
 

@@ -48,6 +48,9 @@ pub(super) fn template(
     metadata
         .annotations
         .extend(blueprint.restart.map(|request| (keys::RESTART.into(), request.into())));
+    metadata
+        .annotations
+        .extend(admin_port::has_tls(spec).then(|| (keys::ADMIN_TLS.into(), "true".into())));
 
     let features = Features::of(blueprint);
     let mut containers = Vec::new();

@@ -8,9 +8,9 @@ use dragonfly_planner::{Cause, Observed, Plan};
 use dragonfly_server::{Endpoint, Session};
 use k8s_openapi::api::core::v1::{Pod, SecretKeySelector};
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions};
 use kube::runtime::events::Event;
-use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, watch};
 
@@ -18,7 +18,7 @@ use super::reconcile::environment::{Clock, Kubernetes, Reporter, Servers, Write}
 use super::server_config::ServerConfig;
 use super::state::reports::{Applied, Configured};
 use super::state::runs::Runs;
-use super::state::{Context, KubeState, Stored, cluster, live_read, references};
+use super::state::{Context, KubeState, Stored, cluster, live_read, references, status_store};
 use super::status::permissions;
 use crate::build::{Kind, merge};
 use crate::k8s::Key;
@@ -87,14 +87,7 @@ impl Kubernetes for InCluster {
         status: &DragonflyStatus,
         lane: &Lane,
     ) -> Result<Stored, Error> {
-        let Self { context, key, .. } = self;
-        let metadata = json!({"name": key.name, "resourceVersion": seen.resource_version()});
-        let body = json!({"apiVersion": Stored::api_version(&()), "kind": Stored::kind(&()), "metadata": metadata, "status": status});
-        let (api, params) = (context.api::<Stored>(key), Default::default());
-        let written =
-            lane.write(api.replace_subresource("status", &key.name, &params, &body)).await?;
-        context.instances.written(key, written.clone());
-        Ok(written)
+        status_store::write(&self.context, &self.key, seen, status, lane).await
     }
 
     async fn write(&self, write: Write<'_>, lane: &Lane) -> Result<(), Error> {

@@ -10,7 +10,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 /// Labels, annotations and variables that have been added since. None restarts a pod.
-const ADDED: [&str; 12] = [
+const ADDED: [&str; 13] = [
+    "dragonflydb.io/admin-tls",
     "velero.io/exclude-from-backup",
     "config.linkerd.io/skip-inbound-ports",
     "config.linkerd.io/skip-outbound-ports",

@@ -57,6 +57,11 @@ impl Kubectl {
         Self(FLAGS.into_iter().flat_map(given).collect())
     }
 
+    /// The flag that widens a list to every namespace, unless one was named.
+    pub fn every_namespace(&self) -> String {
+        format!("--all-namespaces={}", !self.0.iter().any(|flag| flag.starts_with("--namespace=")))
+    }
+
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new("kubectl");
         command.args(&self.0).args(args).kill_on_drop(true);

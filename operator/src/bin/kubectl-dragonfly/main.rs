@@ -7,6 +7,7 @@ mod completion;
 mod doctor;
 mod instance;
 mod kubectl;
+mod preflight;
 mod reading;
 mod report;
 mod requests;
@@ -34,6 +35,8 @@ enum Command {
         /// Unset: every instance in the namespace.
         name: Option<String>,
     },
+    /// Say what a move from the Go operator would change, and what would hinder it. It changes nothing.
+    Preflight(preflight::Options),
     /// Write an archive for a bug report, with no secret and none of the data in it.
     Report(report::Options),
     /// Hand the master's role to a replica, without losing a write.
@@ -108,6 +111,7 @@ async fn run() -> Result<ExitCode> {
     match Command::from_arg_matches(&matches)? {
         Command::Status(options) => status::show(kubectl, options).await?,
         Command::Doctor { name } => return doctor::examine(kubectl, name.as_deref()).await,
+        Command::Preflight(options) => return preflight::run(kubectl, options).await,
         Command::Report(options) => report::write(kubectl, options).await?,
         Command::Switchover { name, pod, waiting } => {
             requests::switchover(kubectl, &name, pod, waiting).await?

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dragonfly_api::{DragonflySpec, given, keys};
+use dragonfly_api::{DragonflySpec, keys};
 use k8s_openapi::api::core::v1::{Node, Pod, Service};
 use kube::ResourceExt;
 use kube::api::{Api, Patch, PatchParams};
@@ -13,7 +13,7 @@ use super::apply::classify;
 use super::{Failure, Resources};
 use crate::build::pod::fixed_digest;
 use crate::build::{Kind, digest};
-use crate::instance::state::{KubeState, pods};
+use crate::instance::state::{KubeState, pods, revision};
 use crate::k8s::request::{APPLY, STATUS};
 
 /// A label that none of the foreign pods can have copied, since it is made from their UIDs.
@@ -61,18 +61,10 @@ impl Resources<'_> {
         let Some(current) = state.revision.as_ref().and_then(|it| it.digest.as_deref()) else {
             return Ok(());
         };
-        // Admission may have rewritten the registry, or added a digest.
-        let tag = given(&spec.image)
-            .and_then(|image| image.rsplit_once(':'))
-            .map(|(_, tag)| tag)
-            .filter(|tag| !tag.contains('/'));
         for (_, pod) in
             state.pods.iter().filter(|(_, pod)| !pod.annotations().contains_key(keys::SPEC_DIGEST))
         {
-            let image =
-                pods::container(pod).and_then(|server| server.image.as_deref()).unwrap_or_default();
-            let is_current = tag.is_none_or(|tag| image.split([':', '@']).any(|part| part == tag));
-            let digest = if is_current { current } else { "earlier" };
+            let digest = if revision::has_image_of(spec, pod) { current } else { "earlier" };
             self.patch_pod(pod, "annotations", json!({keys::SPEC_DIGEST: digest})).await?;
         }
         // With this, a pod from before resizing in place can have that too.

@@ -122,7 +122,9 @@ impl PodReports {
             ),
             false => yes(
                 "AdminPortFirewalled",
-                "Port 9999 needs no password, but the NetworkPolicy keeps others from it, if the cluster enforces that.",
+                format!(
+                    "Port 9999 needs no password, but the NetworkPolicy keeps others from it, if the cluster enforces that. To close it, {cure}."
+                ),
             ),
         })
     }

@@ -12,6 +12,7 @@ pub mod revision;
 pub mod runs;
 pub mod sizing;
 pub mod snapshot_location;
+pub mod status_store;
 mod stored;
 
 use std::sync::Arc;

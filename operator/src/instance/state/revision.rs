@@ -1,6 +1,6 @@
 //! What each pod is made from, and what it should be. The planner's `Revision` compares the two.
 
-use dragonfly_api::{DragonflySpec, keys};
+use dragonfly_api::{DragonflySpec, given, keys};
 use dragonfly_planner::Revision;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -51,4 +51,13 @@ pub fn wanted(spec: &DragonflySpec, state: &KubeState) -> Revision {
         pvcs: pvcs.into_iter().flatten().map(String::from).collect(),
         ..template
     }
+}
+
+/// All that tells whether a pod of the Go operator's is current. Only the tag counts, since admission
+/// may have rewritten the registry, or added a digest.
+pub fn has_image_of(spec: &DragonflySpec, pod: &Pod) -> bool {
+    let tag = given(&spec.image).and_then(|image| image.rsplit_once(':')).map(|(_, tag)| tag);
+    let image = pods::container(pod).and_then(|server| server.image.as_deref()).unwrap_or_default();
+    tag.filter(|tag| !tag.contains('/'))
+        .is_none_or(|tag| image.split([':', '@']).any(|part| part == tag))
 }

@@ -8,17 +8,43 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
+use super::status_store;
+
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = Dragonfly)]
+#[serde(from = "Served")]
 pub struct Stored {
     pub metadata: ObjectMeta,
-    #[serde(default = "no_spec", deserialize_with = "spec")]
     pub spec: Result<DragonflySpec, Problem>,
+    pub status: DragonflyStatus,
+}
+
+/// With the status that its CRD has kept.
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = Dragonfly)]
+pub(super) struct Served {
+    pub metadata: ObjectMeta,
+    #[serde(default = "no_spec", deserialize_with = "spec")]
+    spec: Result<DragonflySpec, Problem>,
     #[serde(default, deserialize_with = "status")]
     pub status: DragonflyStatus,
 }
 
-fn decode(spec: Value) -> Result<DragonflySpec, Problem> {
+impl From<Served> for Stored {
+    fn from(Served { metadata, spec, status }: Served) -> Self {
+        let status = status_store::complete(&metadata, status);
+        Self { metadata, spec, status }
+    }
+}
+
+fn decode(mut spec: Value) -> Result<DragonflySpec, Problem> {
+    // No manifest for the Go operator or the first release has this field, so none is changed. A
+    // CRD's default cannot depend on another field.
+    if let Some(Value::Object(authentication)) = spec.get_mut("authentication")
+        && authentication.get("generatePassword") == Some(&true.into())
+    {
+        authentication.entry("protectAdminPort").or_insert(true.into());
+    }
     serde_path_to_error::deserialize(spec).map_err(|error| {
         // The decoder's message may quote the value.
         let message = error.inner().to_string();
@@ -67,6 +93,14 @@ mod tests {
             "spec.env[0].value: cannot be read; it takes a string"
         );
         assert_eq!(stored.status.record.unwrap().epoch, 3);
+    }
+
+    #[test]
+    fn only_a_generated_password_protects_the_admin_port_unasked() {
+        let protects = |it| decode(json!({"authentication": it})).unwrap().protects_admin_port();
+        assert!(protects(json!({"generatePassword": true})));
+        assert!(!protects(json!({"generatePassword": true, "protectAdminPort": false})));
+        assert!(!protects(json!({"passwordFromSecret": {"name": "a", "key": "b"}})));
     }
 
     #[test]

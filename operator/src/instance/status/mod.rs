@@ -1,5 +1,6 @@
 //! Puts a pass's findings into a status. Unchanged findings give an equal status, and so no write.
 
+pub mod admin_port;
 pub(crate) mod backups;
 mod conditions;
 pub mod events;
@@ -61,22 +62,12 @@ pub fn describe(facts: &Facts) -> DragonflyStatus {
     let available = conditions::available(facts);
     let ready = conditions::ready(facts, &available);
     let up_to_date = conditions::up_to_date(facts);
-    let rolls = up_to_date.reason == conditions::ROLLING_OUT;
     let count = |test: fn(&Member, SyncState) -> bool| {
         facts.members().filter(|(member, state)| test(member, *state)).count().try_into().ok()
     };
     let selector =
         build::selector(&facts.seen.name).into_iter().map(|(key, value)| format!("{key}={value}"));
-    let phase = match before.phase.as_deref() {
-        _ if ready.holds == Some(true) && !rolls => phase::READY,
-        None | Some("" | phase::RESOURCES_CREATED) if ready.holds != Some(true) => {
-            phase::RESOURCES_CREATED
-        }
-        _ if rolls => phase::ROLLING_UPDATE,
-        // The last pod has yet to come back.
-        Some(phase::ROLLING_UPDATE) if up_to_date.holds == Some(true) => phase::ROLLING_UPDATE,
-        _ => phase::CONFIGURING,
-    };
+    let phase = phase(facts, &available, &ready, &up_to_date);
     let latest = facts.runs.latest(resource);
     let findings = [
         (condition::READY, ready),
@@ -149,8 +140,36 @@ pub fn describe(facts: &Facts) -> DragonflyStatus {
             Some(applied) => applied.binding.clone().map(|name| Binding { name }),
             None => before.binding.clone(),
         },
+        admin_port_warning: admin_port::warning(
+            resource,
+            facts.state.pods.iter().map(|(_, pod)| &**pod),
+        ),
         snapshot_request: before.snapshot_request.clone(),
         record: before.record.clone(),
+    }
+}
+
+/// Health checks that were written for the Go operator fail on any phase but `Ready`, which it keeps
+/// while a replica is away.
+fn phase(
+    facts: &Facts,
+    available: &Finding,
+    ready: &Finding,
+    up_to_date: &Finding,
+) -> &'static str {
+    let (is_whole, rolls) =
+        (ready.holds == Some(true), up_to_date.reason == conditions::ROLLING_OUT);
+    // The Service serves on while the operator is kept from the master, or hands its role over.
+    let has_endpoint =
+        facts.seen.members.iter().any(|pod| pod.ready && pod.marks.role == Some(Label::Master));
+    match facts.state.resource.status.phase.as_deref() {
+        _ if is_whole && !rolls => phase::READY,
+        None | Some("" | phase::RESOURCES_CREATED) if !is_whole => phase::RESOURCES_CREATED,
+        _ if rolls => phase::ROLLING_UPDATE,
+        // The last pod has yet to come back.
+        Some(phase::ROLLING_UPDATE) if up_to_date.holds == Some(true) => phase::ROLLING_UPDATE,
+        _ if available.holds == Some(true) || has_endpoint => phase::READY,
+        _ => phase::CONFIGURING,
     }
 }
 

@@ -1,5 +1,8 @@
 //! What an instance goes without, because the operator lacks an RBAC permission or a CRD.
 
+use dragonfly_api::keys;
+use kube::ResourceExt;
+
 use crate::build::Kind;
 use crate::instance::state::reports::Applied;
 use crate::instance::state::{Context, KubeState, pods};
@@ -61,7 +64,11 @@ pub fn condition(
         })
     });
     let reads = applied.iter().flat_map(|applied| &applied.lacks).map(|lack| lack.to_string());
-    let all = list(watches.chain(context.secrets.lacks(key)).chain(reads), " ");
+    let crd = state.resource.annotations().contains_key(keys::STATUS).then(|| {
+        format!("The CRD of dragonflies is the Go operator's, so a spec can have only its fields, and this status is in the annotation {}.", keys::STATUS)
+    });
+    let all =
+        list(crd.into_iter().chain(watches).chain(context.secrets.lacks(key)).chain(reads), " ");
     let message = format!(
         "The operator goes on without some features. {all} The chart has all that it needs."
     );

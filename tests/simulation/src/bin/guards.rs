@@ -103,6 +103,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "Cargo.lock",
         "api",
         "backup",
+        "docs",
         "node-agent",
         "operator",
         "planner",

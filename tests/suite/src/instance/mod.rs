@@ -124,7 +124,11 @@ impl Instance {
 
     /// Fails unless it is about the current spec.
     pub async fn status(&self) -> Result<DragonflyStatus> {
-        let object = self.object().await?;
+        let mut object = self.object().await?;
+        // Under the Go operator's CRD.
+        if let Some(kept) = object["metadata"]["annotations"]["dragonflydb.io/status"].as_str() {
+            object["status"] = serde_json::from_str::<Value>(kept)?["status"].take();
+        }
         ensure!(
             object["status"]["observedGeneration"] == object["metadata"]["generation"],
             "the status is not current"

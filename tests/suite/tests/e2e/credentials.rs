@@ -51,7 +51,9 @@ async fn generated(namespace: &Namespace, secret: &str) -> Result<String> {
 #[tokio::test]
 async fn a_generated_password_is_made_once_and_the_connection_secrets_follow_it() -> Result<()> {
     scenario("credentials", async |namespace| {
-        let spec = json!({"authentication": {"generatePassword": true}, "connectionSecret": {}});
+        // A protected port would refuse these passwords, and replace the pods for each.
+        let authentication = json!({"generatePassword": true, "protectAdminPort": false});
+        let spec = json!({"authentication": authentication, "connectionSecret": {}});
         let cache = Instance::create(namespace, "cache", spec).await?;
         namespace.apply(user(json!({"generatePassword": true}))).await?;
         cache.whole().await?;

@@ -3,7 +3,10 @@
 use anyhow::{Result, ensure};
 use dragonfly_suite::cluster::{Namespace, text};
 use dragonfly_suite::instance::Instance;
+use dragonfly_suite::server::Connection;
 use dragonfly_suite::{eventually, repository};
+use futures::TryStreamExt;
+use kube::runtime::WatchStreamExt;
 use serde_json::{Value, json};
 
 use crate::scenario;
@@ -18,6 +21,16 @@ async fn every_example_becomes_ready() -> Result<()> {
             let instance = Instance::named(namespace, &text(&instance["metadata"]["name"]));
             instance.whole().await?;
             instance.await_protection("Protected", &[]).await?;
+            // Only `orders` has its password generated.
+            let (warning, port) = (
+                instance.status().await?.admin_port_warning,
+                Connection::open(&instance.ip(&instance.master().await?).await?, 9999).await?,
+            );
+            let is_closed = instance.name == "orders";
+            assert_eq!(
+                (warning.is_none(), port.run("DBSIZE").await.is_err()),
+                (is_closed, is_closed)
+            );
         }
         Ok(())
     })
@@ -101,6 +114,36 @@ async fn the_gitops_health_checks_read_real_statuses() -> Result<()> {
             .await?;
         }
         Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn the_phase_stays_ready_while_a_replica_is_away_and_through_a_switchover() -> Result<()> {
+    scenario("phase", async |namespace| {
+        let cache = Instance::with_keys(namespace, json!({"replicas": 2})).await?;
+        let api = kube::Api::<dragonfly_api::Dragonfly>::namespaced(
+            namespace.client.clone(),
+            &namespace.name,
+        );
+        let watch = kube::runtime::watcher(api, Default::default()).applied_objects().try_for_each(
+            async |it| {
+                assert_eq!(it.status.and_then(|status| status.phase).as_deref(), Some("Ready"));
+                Ok(())
+            },
+        );
+        let changes = async {
+            let old = cache.master().await?;
+            namespace
+                .kubectl(&format!("delete pod {} --wait=false", cache.replicas().await?.remove(0)))
+                .await?;
+            cache.await_reason("Ready", "ReplicasNotReady").await?;
+            cache.whole().await?;
+            cache.request("switchover", "best").await?;
+            cache.await_successor(&old).await?;
+            cache.whole().await.map(drop)
+        };
+        tokio::select! { ended = watch => Ok(ended?), done = changes => done }
     })
     .await
 }

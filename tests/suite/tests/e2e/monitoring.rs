@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use dragonfly_suite::cluster::{OPERATOR_NAMESPACE, items, lab_state, run, spawn, text};
 use dragonfly_suite::instance::{Instance, claim};
+use dragonfly_suite::pki::Certificate;
 use dragonfly_suite::sharded::Sharded;
 use dragonfly_suite::{backups, eventually, repository};
 use serde_json::{Value, json};
@@ -41,11 +42,11 @@ fn job(monitor: &Value, namespace: &str) -> Result<Value> {
             .map(|(from, to)| json!({"source_labels": meta(from), "target_label": to})),
     );
     steps.extend(items(&endpoint["relabelings"]).iter().map(
-        |step| json!({"source_labels": step["sourceLabels"], "target_label": step["targetLabel"]}),
+        |step| json!({"source_labels": step["sourceLabels"], "target_label": step["targetLabel"], "regex": step["regex"].as_str().unwrap_or("(.*)"), "replacement": step["replacement"].as_str().unwrap_or("$1")}),
     ));
     let discovery = json!({"role": role, "kubeconfig_file": lab_state("pki/admin.conf")?, "namespaces": {"names": [namespace]}});
     Ok(
-        json!({"job_name": role, "honor_labels": endpoint["honorLabels"] == true, "kubernetes_sd_configs": [discovery], "relabel_configs": steps}),
+        json!({"job_name": role, "honor_labels": endpoint["honorLabels"] == true, "tls_config": {"insecure_skip_verify": endpoint["tlsConfig"]["insecureSkipVerify"] == true}, "kubernetes_sd_configs": [discovery], "relabel_configs": steps}),
     )
 }
 
@@ -71,12 +72,17 @@ async fn every_alert_links_to_its_entry_in_the_runbook() -> Result<()> {
     let alerts = items(&rules["spec"]["groups"][0]["rules"]);
     let entries: Vec<_> = runbook.lines().filter_map(|line| line.strip_prefix("## ")).collect();
     assert_eq!(alerts.iter().map(|alert| text(&alert["alert"])).collect::<Vec<_>>(), entries);
-    for (alert, entry) in alerts.iter().zip(entries) {
-        assert_eq!(
-            alert["annotations"]["runbook_url"],
-            format!("docs/runbook.md#{}", entry.to_lowercase())
-        );
-    }
+    // The tests that stop the operator wait for this one.
+    scenario("runbook", async |_| {
+        for (alert, entry) in alerts.iter().zip(&entries) {
+            let link = text(&alert["annotations"]["runbook_url"]);
+            let (url, anchor) = link.split_once('#').context("no anchor")?;
+            let page = run("curl", &["-fsS", url], "").await?;
+            assert!(page.contains(&format!(r#"<h2 id="{anchor}">{entry}<"#)), "{link}");
+        }
+        Ok(())
+    })
+    .await?;
     assert!(rules.to_string().contains("> 7200"));
     let map = rendered("ConfigMap").await?;
     assert_eq!(
@@ -99,6 +105,13 @@ async fn a_failover_fires_its_alert_and_fills_the_panels() -> Result<()> {
         let _prometheus = spawn("prometheus", &flags.each_ref().map(String::as_str), &[])?;
 
         Sharded::create(namespace, "big", json!({"shards": 1})).await?;
+        if cfg!(real_server) {
+            namespace.secret("tls", Certificate::new(None).await?.secret()?).await?;
+            let spec = json!({"authentication": {"generatePassword": true}, "tlsSecretRef": {"name": "tls"}});
+            Instance::create(namespace, "closed", spec).await?;
+            answer(r#"dragonfly_uptime_in_seconds{name="closed"}"#).await?;
+            namespace.kubectl("delete dragonfly closed").await?;
+        }
         let spec = json!({"replicas": 2, "snapshot": {"persistentVolumeClaimSpec": claim(), "cron": "0 0 1 1 *"}});
         let cache = Instance::with_keys(namespace, spec).await?;
         let user = json!({"instanceSelector": {"matchExpressions": [{"key": "dragonflydb.io/cluster", "operator": "DoesNotExist"}]}, "passwordFromSecret": {"name": "missing", "key": "password"}});

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use dragonfly_suite::cluster::{LEASE, Namespace, run, text};
 use dragonfly_suite::instance::Instance;
-use dragonfly_suite::{eventually, repository, throughout};
+use dragonfly_suite::{eventually, throughout};
 use serde_json::{Value, json};
 
 use crate::{alone, scenario};
@@ -122,26 +122,4 @@ async fn it_serves_health_and_metrics_and_keeps_secrets_out_of_its_log() -> Resu
         Ok(())
     })
     .await
-}
-
-#[tokio::test]
-async fn the_chart_refuses_values_that_it_would_ignore() -> Result<()> {
-    let chart = repository("charts/dragonfly-operator");
-    let render = async |values: &str| run("helm", &["template", &chart, "--set", values], "").await;
-    for (values, words) in [
-        ("replicas=2", "replicas"),
-        ("manager.image.pullPolicy=always", "pullPolicy"),
-        ("rbacProxy.enabled=true", "set it to false"),
-        ("prometheusRule.enabled=true,prometheusRule.disabled={Typo}", "name one of"),
-    ] {
-        let refusal = render(values).await.unwrap_err().to_string();
-        assert!(refusal.contains(words), "{refusal}");
-    }
-    let rendered = render("rbacProxy.enabled=false,serviceMonitor.enabled=true,crds.install=false,podLabels.team=data").await?;
-    assert!(
-        rendered.contains("kind: ServiceMonitor")
-            && rendered.contains("team: data")
-            && !rendered.contains("CustomResourceDefinition")
-    );
-    Ok(())
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::alone;
 
 /// What the Go operator's ClusterRole grants.
-fn go_operators_rules() -> Value {
+pub fn go_operators_rules() -> Value {
     let all = ["create", "delete", "get", "list", "patch", "update", "watch"];
     let rule = |group: &str, resources: &[&str], verbs: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
     json!([

@@ -152,3 +152,26 @@ async fn a_backup_has_every_shard_and_the_map() -> Result<()> {
     })
     .await
 }
+
+#[tokio::test]
+#[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
+async fn a_node_is_drained_while_slots_move() -> Result<()> {
+    crate::alone("shard-drain", async |namespace, _| {
+        let big = Sharded::with_keys(namespace, json!({"shards": 2, "template": {"replicas": 2}}))
+            .await?;
+        let (load, first) = (load(&big, false).await?, big.shard(0));
+        let node = first.node(&first.master().await?).await?;
+        big.edit(json!({"shards": 3})).await?;
+        big.await_phase(dragonfly_api::MigrationPhase::Copying).await?;
+        namespace
+            .kubectl(&format!(
+                "drain node-{node} --pod-selector=dragonflydb.io/cluster=big --timeout=80s"
+            ))
+            .await?;
+        big.await_spread(3).await?;
+        big.whole().await?;
+        assert_ne!(first.node(&first.master().await?).await?, node);
+        big.check_keys(&load.finish().await?).await
+    })
+    .await
+}

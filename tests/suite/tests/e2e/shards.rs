@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use dragonfly_api::MigrationPhase;
+use dragonfly_suite::cluster::{lab_state, run};
 use dragonfly_suite::faults::Firewall;
 use dragonfly_suite::instance::Instance;
 use dragonfly_suite::sharded::{Load, Sharded, Tally, manifest};
@@ -34,6 +35,15 @@ async fn a_cluster_grows_and_shrinks_under_writes() -> Result<()> {
         says(namespace, "status big", 0, &["big-2", "5461"]).await?;
         says(namespace, "doctor big", 0, &["big: nothing is wrong", "big-2: nothing is wrong"])
             .await?;
+        let archive = lab_state(&format!("{}.tar.gz", namespace.name))?.display().to_string();
+        says(namespace, &format!("report big -o {archive}"), 0, &["Wrote"]).await?;
+        let files = run("tar", &["-tzf", &archive], "").await?;
+        assert!(
+            ["/dragonflycluster.json", "/big-2/info/big-2-1.txt"]
+                .iter()
+                .all(|it| files.contains(it)),
+            "{files}"
+        );
         big.edit(json!({"shards": 1})).await?;
         big.shard(0).request("switchover", "best").await?;
         big.whole().await?;

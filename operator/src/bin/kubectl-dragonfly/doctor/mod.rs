@@ -19,6 +19,7 @@ use crate::kubectl::Kubectl;
 use crate::reading::NO_REPLY;
 use crate::{cluster, say};
 use dragonfly_operator::instance::state::pods;
+use dragonfly_operator::instance::status::admin_port;
 pub use evidence::{Evidence, has_operator};
 use kube::ResourceExt;
 
@@ -125,6 +126,7 @@ fn faults(evidence: &Evidence) -> Vec<Fault> {
 fn notes(evidence: &Evidence) -> Vec<String> {
     let instance = &evidence.instance;
     let mut notes = reported::cautions(evidence);
+    notes.extend(admin_port::warning(&instance.resource, instance.pods.iter()));
     if evidence.has_operator.is_none() {
         notes.push("You may not list Leases, so it is not known whether an operator runs.".into());
     }

@@ -20,7 +20,7 @@ use serde_json::Value;
 use crate::doctor::{self, Evidence};
 use crate::instance::{Instance, KIND};
 use crate::kubectl::Kubectl;
-use crate::say;
+use crate::{cluster, say};
 use redact::Secrets;
 
 const LOG_LINES: &str = "--tail=2000";
@@ -43,32 +43,33 @@ pub struct Options {
 }
 
 pub async fn write(kubectl: &Kubectl, Options { name, output }: Options) -> Result<()> {
-    let instance = Instance::named(kubectl, &name).await?;
     let stem = format!("{name}-report-{}", Timestamp::now().strftime("%Y%m%d-%H%M%S"));
-    let evidence = Evidence::gather(kubectl, instance, doctor::has_operator(kubectl).await).await?;
-    let mut secrets = Secrets::default();
-    let mut objects = objects(kubectl, &name).await;
-    objects.values_mut().for_each(|object| secrets.take_from(object));
-
+    let (clusters, instances) = Instance::with_clusters(kubectl, Some(&name)).await?;
+    let (has_operator, mut secrets) = (doctor::has_operator(kubectl).await, Secrets::default());
     let version = kubectl.run(&["version"], b"").await.unwrap_or_else(|error| error.to_string());
-    let mut files = BTreeMap::from([
-        ("versions.txt".into(), format!("Plugin: {}\n{version}", env!("CARGO_PKG_VERSION"))),
-        ("doctor.txt".into(), doctor::diagnosis(&evidence)),
-    ]);
-    for (pod, reading) in evidence.servers() {
-        let said = reading.map_or_else(String::clone, |server| server.text.clone());
-        files.insert(format!("info/{}.txt", pod.name_any()), said);
+    let version = format!("Plugin: {}\n{version}", env!("CARGO_PKG_VERSION"));
+    let (mut files, mut objects) =
+        (BTreeMap::from([("versions.txt".into(), version)]), BTreeMap::new());
+    for found in &clusters {
+        files.insert("doctor.txt".into(), cluster::diagnosis(found).1);
+        let object = kubectl.get(&[&format!("{}/{name}", cluster::KIND)]).await?;
+        objects.insert("dragonflycluster.json".into(), object);
+        objects.insert("events.json".into(), events(kubectl, &name).await);
     }
-    match read_secrets(kubectl, &evidence.instance, &mut secrets).await {
-        Ok(()) => files.extend(logs(kubectl, &evidence).await),
-        Err(error) => eprintln!(
-            "The logs are left out, since they cannot be checked for the Secrets' values: {error}"
-        ),
+    for instance in instances {
+        let folder =
+            if clusters.is_empty() { String::new() } else { format!("{}/", instance.name) };
+        let own = objects_of(kubectl, &instance.name).await.into_iter();
+        objects.extend(own.map(|(kind, object)| (format!("{folder}{kind}.json"), object)));
+        let evidence = Evidence::gather(kubectl, instance, has_operator).await?;
+        let own = texts(kubectl, &evidence, &mut secrets).await.into_iter();
+        files.extend(own.map(|(path, text)| (format!("{folder}{path}"), text)));
     }
+    objects.values_mut().for_each(|object| secrets.take_from(object));
     files.values_mut().for_each(|text| *text = secrets.scrub(text));
-    for (kind, mut object) in objects {
+    for (path, mut object) in objects {
         secrets.scrub_object(&mut object);
-        files.insert(format!("{kind}.json"), format!("{object:#}"));
+        files.insert(path, format!("{object:#}"));
     }
 
     let path = output.unwrap_or_else(|| format!("{stem}.tar.gz").into());
@@ -86,26 +87,52 @@ pub async fn write(kubectl: &Kubectl, Options { name, output }: Options) -> Resu
     say(format!("Wrote {}. It names your pods, nodes and addresses.", path.display()))
 }
 
-/// By kind. One that may not be read has the refusal in its place.
-async fn objects(kubectl: &Kubectl, name: &str) -> BTreeMap<&'static str, Value> {
-    let get = async |args: &[&str]| {
-        kubectl.get(args).await.unwrap_or_else(|error| Value::from(error.to_string()))
-    };
-    let mut all = BTreeMap::from([
-        ("dragonfly", get(&[&format!("{KIND}/{name}")]).await),
-        ("dragonflyusers", get(&["dragonflyusers"]).await),
-        ("events", get(&["events"]).await),
-    ]);
-    if let Some(Value::Array(events)) = all.get_mut("events").and_then(|list| list.get_mut("items"))
-    {
+/// By path.
+async fn texts(
+    kubectl: &Kubectl,
+    evidence: &Evidence,
+    secrets: &mut Secrets,
+) -> BTreeMap<String, String> {
+    let mut files = BTreeMap::from([("doctor.txt".into(), doctor::diagnosis(evidence))]);
+    for (pod, reading) in evidence.servers() {
+        let said = reading.map_or_else(String::clone, |server| server.text.clone());
+        files.insert(format!("info/{}.txt", pod.name_any()), said);
+    }
+    match read_secrets(kubectl, &evidence.instance, secrets).await {
+        Ok(()) => files.extend(logs(kubectl, evidence).await),
+        Err(error) => eprintln!(
+            "The logs are left out, since they cannot be checked for the Secrets' values: {error}"
+        ),
+    }
+    files
+}
+
+/// What may not be read has the refusal in its place.
+async fn get(kubectl: &Kubectl, args: &[&str]) -> Value {
+    kubectl.get(args).await.unwrap_or_else(|error| Value::from(error.to_string()))
+}
+
+async fn events(kubectl: &Kubectl, name: &str) -> Value {
+    let mut list = get(kubectl, &["events"]).await;
+    if let Some(Value::Array(events)) = list.get_mut("items") {
         events.retain(|event| {
             let about =
                 event.pointer("/involvedObject/name").and_then(Value::as_str).unwrap_or_default();
             format!("-{about}-").contains(&format!("-{name}-"))
         });
     }
+    list
+}
+
+/// By kind.
+async fn objects_of(kubectl: &Kubectl, name: &str) -> BTreeMap<&'static str, Value> {
+    let mut all = BTreeMap::from([
+        ("dragonfly", get(kubectl, &[&format!("{KIND}/{name}")]).await),
+        ("dragonflyusers", get(kubectl, &["dragonflyusers"]).await),
+        ("events", events(kubectl, name).await),
+    ]);
     for kind in OWNED {
-        all.insert(kind, get(&[kind, &format!("--selector={}={name}", keys::APP)]).await);
+        all.insert(kind, get(kubectl, &[kind, &format!("--selector={}={name}", keys::APP)]).await);
     }
     all
 }
