@@ -1,4 +1,4 @@
-# Clients must send a password. The operator makes one, and keeps it with the address in the Secret
+# Both ports need a password. The operator makes one, and keeps it with the address in the Secret
 # `orders-connection`, for applications to mount.
 apiVersion: dragonflydb.io/v1alpha1
 kind: Dragonfly
