@@ -105,6 +105,24 @@ pub struct RestoreSource {
     pub rdb: Option<BackupStorage>,
 }
 
+impl RestoreSource {
+    /// Whether a load may end with fewer keys than the backup has.
+    pub fn allows_fewer_keys(&self) -> bool {
+        self.backup.as_ref().is_some_and(|choice| choice.allow_fewer_keys)
+    }
+
+    /// The backup that this has led one shard to, for the others.
+    pub fn resolved(&self, storage: &BackupStorage, id: &str) -> Self {
+        let choice = BackupChoice {
+            storage: Some(storage.clone()),
+            id: Some(id.into()),
+            allow_fewer_keys: self.allows_fewer_keys(),
+            ..Default::default()
+        };
+        Self { backup: Some(choice), rdb: None }
+    }
+}
+
 /// One backup: by `name`, or else the newest in the bucket that fits the other fields.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]

@@ -146,7 +146,7 @@ pub fn validate_template(name: &str, template: &DragonflySpec) -> Vec<Problem> {
             "clients are redirected to the shards' cluster IPs, so they must run inside Kubernetes; use ClusterIP",
         ),
         (
-            template.additional_containers.iter().any(|it| it.name == "dragonfly"),
+            template.replaces_container(),
             "additionalContainers",
             "a shard needs the operator's own dragonfly container; give this one another name",
         ),

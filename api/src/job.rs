@@ -18,13 +18,6 @@ pub const BACKUP_PREFIX: &str = "_backup-";
 pub const RESTORE_PREFIX: &str = "_restore-";
 /// Ends the id of a backup that a restore made of the data which it replaced.
 pub const SAFETY_SUFFIX: &str = "-safety";
-/// The reason, and its two messages, for a backup of a cluster in an instance or the reverse.
-pub const OTHER_KIND: &str = "OtherKind";
-#[doc(hidden)]
-pub const OF_A_CLUSTER: &str =
-    "That is the backup of a cluster. Restore it into a DragonflyCluster.";
-#[doc(hidden)]
-pub const NOT_OF_A_CLUSTER: &str = "That is not the backup of a cluster. Restore it into a Dragonfly, and name that in a new cluster's spec.firstShard.";
 
 /// One Job's work.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -117,6 +110,17 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// For the backup of an instance in a cluster, or the reverse.
+    pub fn other_kind(is_for_cluster: bool) -> Self {
+        let cure = match is_for_cluster {
+            true => {
+                "That is not the backup of a cluster. Restore it into a Dragonfly, and name that in a new cluster's spec.firstShard."
+            }
+            false => "That is the backup of a cluster. Restore it into a DragonflyCluster.",
+        };
+        Self::new("OtherKind", cure)
+    }
+
     /// From its two fields.
     pub fn new(reason: &str, message: impl Into<String>) -> Self {
         Self { reason: reason.into(), message: message.into() }

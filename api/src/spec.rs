@@ -395,6 +395,16 @@ impl DragonflySpec {
         Some(name.map_or_else(|| format!("{instance}-headless"), String::from))
     }
 
+    /// Whether one of `additionalContainers` takes the server's place.
+    pub fn replaces_container(&self) -> bool {
+        self.additional_containers.iter().any(|container| container.name == "dragonfly")
+    }
+
+    /// Whether the operator is to make the password.
+    pub fn generates_password(&self) -> bool {
+        self.authentication.as_ref().is_some_and(|auth| auth.generate_password)
+    }
+
     /// Whether the admin port is to need the password.
     pub fn protects_admin_port(&self) -> bool {
         self.authentication.as_ref().is_some_and(|auth| auth.protect_admin_port)

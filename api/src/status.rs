@@ -78,6 +78,16 @@ impl DragonflyStatus {
     pub fn condition(&self, type_: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == type_)
     }
+
+    /// Whether that condition is true.
+    pub fn holds(&self, type_: &str) -> bool {
+        self.condition(type_).is_some_and(|condition| condition.status == "True")
+    }
+
+    /// Whether the instance has ever had a master.
+    pub fn has_served(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.master.is_some())
+    }
 }
 
 /// One pod's part in the instance.

@@ -285,7 +285,7 @@ impl Findings {
             "spec.lifecycle.stopSignal",
             "the server saves its last snapshot on the default signal; remove this field",
         );
-        let replaces = spec.additional_containers.iter().any(|own| own.name == "dragonfly");
+        let replaces = spec.replaces_container();
         for (field, is_set) in [
             ("spec.envFrom", !spec.env_from.is_empty()),
             ("spec.additionalVolumeMounts", !spec.additional_volume_mounts.is_empty()),
@@ -362,7 +362,7 @@ impl Findings {
             "--admin_nopass, --no_tls_on_admin_port and --requirepass undo protectAdminPort; remove them",
         );
         self.add(
-            (auth.protect_admin_port || auth.restrict_commands) && spec.additional_containers.iter().any(|container| container.name == "dragonfly"),
+            (auth.protect_admin_port || auth.restrict_commands) && spec.replaces_container(),
             "spec.authentication",
             "protectAdminPort and restrictCommands need the operator's own container; remove dragonfly from spec.additionalContainers",
         );

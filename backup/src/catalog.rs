@@ -5,9 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 
 use anyhow::{Result, bail};
-use dragonfly_api::job::{
-    Failure, NOT_OF_A_CLUSTER, OF_A_CLUSTER, OTHER_KIND, SAFETY_SUFFIX, id_time, shard_folder,
-};
+use dragonfly_api::job::{Failure, SAFETY_SUFFIX, id_time, shard_folder};
 use dragonfly_api::{BackupChoice, given, limits};
 use futures::{StreamExt, TryStreamExt};
 
@@ -117,10 +115,7 @@ pub async fn choose(
     };
     if let Some(folder) = complete().find(fits) {
         if all.get(folder).and_then(shards).is_some() != is_for_cluster {
-            bail!(Failure::new(
-                OTHER_KIND,
-                if is_for_cluster { NOT_OF_A_CLUSTER } else { OF_A_CLUSTER }
-            ));
+            bail!(Failure::other_kind(is_for_cluster));
         }
         return Ok(folder.path.clone());
     }

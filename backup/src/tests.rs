@@ -225,3 +225,16 @@ fn a_secret_with_the_wrong_keys_is_refused_before_any_request() {
         assert_eq!(reason(Bucket::open(&storage, &variables)), "InvalidCredentials");
     }
 }
+
+#[tokio::test]
+async fn a_cleanup_also_removes_what_a_deleted_backup_has_left() {
+    let case = Case::new();
+    let files = ["_backup-own", "_backup-deleted", "_restore-other", "dump"];
+    let paths = files.map(|stem| case.staged(stem).path("-summary.dfs"));
+    paths.iter().for_each(|path| fs::write(path, SUMMARY).unwrap());
+    let stem = case.staged(files[0]).0;
+    run(Task { storage: BackupStorage::default(), stem, action: Action::Clean(None) })
+        .await
+        .unwrap();
+    assert_eq!(paths.map(|path| fs::exists(path).unwrap()), [false, false, true, true]);
+}

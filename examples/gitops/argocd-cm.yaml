@@ -1,7 +1,7 @@
-# Argo CD's health check for a Dragonfly. Merge it into your own argocd-cm:
+# Argo CD's health check for a Dragonfly and a DragonflyCluster. Merge it into your own argocd-cm:
 #   kubectl -n argocd patch configmap argocd-cm --patch-file argocd-cm.yaml
 data:
-  resource.customizations.health.dragonflydb.io_Dragonfly: |
+  resource.customizations.health.dragonflydb.io_Dragonfly: &check |
     local status = obj.status or {}
     if status.observedGeneration ~= obj.metadata.generation then
       return {status = "Progressing", message = "The operator has not seen this spec yet."}
@@ -18,3 +18,4 @@ data:
       return {status = "Healthy", message = ready.message}
     end
     return {status = "Progressing", message = ready.message}
+  resource.customizations.health.dragonflydb.io_DragonflyCluster: *check

@@ -14,6 +14,7 @@ use kube::runtime::scheduler::{ScheduleRequest, scheduler};
 use kube::{Resource, ResourceExt};
 use tracing::warn;
 
+use crate::build::Kind;
 use crate::instance::resources::Failure;
 use crate::instance::resources::credentials::{Credentials, connection_data};
 use crate::instance::server_config::selects;
@@ -58,7 +59,7 @@ async fn write(context: &Context, key: &Key, user: &DragonflyUser) -> Result<(),
         None => describe(user, &reports),
     };
     // That report is from before the password was generated.
-    if user.spec.generate_password && finding.message.contains("does not exist in this namespace") {
+    if user.spec.generate_password && finding.message.contains(references::ABSENT) {
         return Ok(());
     }
     let was = before.conditions.first();
@@ -144,6 +145,12 @@ async fn keep_secrets(
         else {
             return Ok(had);
         };
+        // The Service of that name may be somebody else's.
+        let services = context.owned_by(Kind::Service, key);
+        if services.iter().all(|it| it.name_any() != spec.service_name(&key.name)) {
+            context.user_reports.enqueue(&key.namespace, Duration::from_secs(2));
+            return Ok(had);
+        }
         let data = connection_data(context, &reached, spec, user.username(), &password).await?;
         credentials.keep_connection(name, data).await?;
     }

@@ -170,7 +170,7 @@ pub struct Server {
     /// The keys with no expiry, which a master and a caught-up replica agree on.
     pub lasting_keys: u64,
     pub open: bool,
-    /// Whether clients are connected although its door is shut.
+    /// Whether clients are connected. It is false on an open master, whose list is not read.
     pub has_clients: bool,
     pub has_subscribers: bool,
     /// How many writes it has answered with `READONLY`.

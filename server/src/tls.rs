@@ -14,7 +14,7 @@ use tokio_rustls::rustls::client::danger::{
 use tokio_rustls::rustls::crypto::{self, CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::rustls::{
     self, CertificateError, ClientConfig, DigitallySignedStruct, InconsistentKeys, RootCertStore,
@@ -106,13 +106,12 @@ pub async fn presents(address: SocketAddr, identity: &Identity) -> io::Result<bo
 }
 
 /// OpenSSL takes certificates that rustls cannot read, such as those of version 1.
-fn unless_forged(
+fn unless_unreadable(
+    certificate: &CertificateDer,
     verdict: Result<HandshakeSignatureValid, rustls::Error>,
 ) -> Result<HandshakeSignatureValid, rustls::Error> {
-    match verdict {
-        Err(rustls::Error::InvalidCertificate(CertificateError::BadSignature)) => verdict,
-        _ => Ok(HandshakeSignatureValid::assertion()),
-    }
+    ParsedCertificate::try_from(certificate)
+        .map_or(Ok(HandshakeSignatureValid::assertion()), |_| verdict)
 }
 
 #[derive(Debug)]
@@ -137,7 +136,10 @@ impl ServerCertVerifier for AnyCertificate {
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
         let algorithms = provider().signature_verification_algorithms;
-        unless_forged(crypto::verify_tls12_signature(message, certificate, signature, &algorithms))
+        unless_unreadable(
+            certificate,
+            crypto::verify_tls12_signature(message, certificate, signature, &algorithms),
+        )
     }
 
     fn verify_tls13_signature(
@@ -147,10 +149,45 @@ impl ServerCertVerifier for AnyCertificate {
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
         let algorithms = provider().signature_verification_algorithms;
-        unless_forged(crypto::verify_tls13_signature(message, certificate, signature, &algorithms))
+        unless_unreadable(
+            certificate,
+            crypto::verify_tls13_signature(message, certificate, signature, &algorithms),
+        )
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         provider().signature_verification_algorithms.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn identity(key: &str) -> Identity {
+        let line = format!("req -x509 -noenc -subj /CN=cache -keyout - -newkey {key}");
+        let made = std::process::Command::new("openssl").args(line.split(' ')).output().unwrap();
+        let pem = String::from_utf8(made.stdout).unwrap();
+        Identity::read(&pem, &pem).unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_server_must_have_the_key_of_the_certificate_that_it_shows() {
+        let (own, other) = (identity("rsa:2048"), identity("ed25519"));
+        for (signer, passes) in [(&own, true), (&other, false)] {
+            let key = signer.key.as_ref().unwrap().key.clone();
+            let shown =
+                SingleCertAndKey::from(CertifiedKey::new(vec![own.certificate.clone()], key));
+            let config = rustls::ServerConfig::builder_with_provider(provider().into())
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_no_client_auth()
+                .with_cert_resolver(Arc::new(shown));
+            let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+            let serve = async { acceptor.accept(listener.accept().await?.0).await };
+            let (verdict, _) = tokio::join!(presents(listener.local_addr().unwrap(), &own), serve);
+            assert_eq!(verdict.unwrap_or(false), passes);
+        }
     }
 }

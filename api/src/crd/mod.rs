@@ -18,13 +18,7 @@ use crate::{Dragonfly, DragonflyBackup, DragonflyCluster, DragonflyRestore, Drag
 /// The CRD to install. `Dragonfly::crd()` alone lacks the rules, and is too large for
 /// `kubectl apply`.
 pub fn definition() -> CustomResourceDefinition {
-    let mut crd = Dragonfly::crd();
-    for version in &mut crd.spec.versions {
-        version.additional_printer_columns = Some(columns());
-        let Some(root) = version.schema.as_mut().and_then(|s| s.open_api_v3_schema.as_mut()) else {
-            continue;
-        };
-        embedded::tidy(root);
+    let mut crd = with_rules(Dragonfly::crd(), |root| {
         rules::add(root);
         backup_rules::add_for_instance(root);
         // A resource with no spec is valid, and gets the defaults.
@@ -32,7 +26,8 @@ pub fn definition() -> CustomResourceDefinition {
         if let Some(spec) = field(root, "spec") {
             spec.default = Some(JSON(serde_json::json!({})));
         }
-    }
+    });
+    crd.spec.versions.iter_mut().for_each(|it| it.additional_printer_columns = Some(columns()));
     crd
 }
 

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{
     VolumeMount,
 };
 
-use super::arguments::{DOOR_VARIABLE, Flags, Variables, WithDoor};
+use super::arguments::{DOOR_VARIABLE, FROM_ENV_FROM, Flags, Variables, WithDoor};
 use super::parts::{mount, pvc_volume, secret_variable, secret_volume, variable, variable_from};
 use super::pod::{
     ACL_VOLUME, CLIENT_CA_VOLUME, CONTAINER, SNAPSHOT_VOLUME, TIERING_VOLUME, TLS_VOLUME, saves,
@@ -68,12 +68,15 @@ pub(super) fn container(
     }
 }
 
+pub(super) fn has_own_password(own: &Container) -> bool {
+    own.name == CONTAINER
+        && own.env.iter().flatten().any(|it| it.name == admin_port::PASSWORD_VARIABLE)
+}
+
 /// A container of the user's that takes the server's place has the password from its start too.
 pub(super) fn with_password(blueprint: Blueprint, mut own: Container) -> Container {
-    let is_set = own.env.iter().flatten().any(|it| it.name == admin_port::PASSWORD_VARIABLE);
-    if let Some(key) =
-        blueprint.spec.password(blueprint.name).filter(|_| own.name == CONTAINER && !is_set)
-    {
+    let is_due = own.name == CONTAINER && !has_own_password(&own);
+    if let Some(key) = blueprint.spec.password(blueprint.name).filter(|_| is_due) {
         own.env.get_or_insert_default().push(secret_variable(admin_port::PASSWORD_VARIABLE, key));
     }
     own
@@ -116,7 +119,7 @@ pub(super) struct Features {
 }
 
 impl Features {
-    pub fn of(blueprint: Blueprint) -> Self {
+    pub fn of(blueprint: Blueprint, fetched: &Variables) -> Self {
         let spec = blueprint.spec;
         let mut all = Self::default();
         all.args.extend(spec.memcached().map(|port| format!("--memcached_port={port}")));
@@ -170,10 +173,15 @@ impl Features {
         let restricts = spec.authentication.as_ref().is_some_and(|auth| auth.restrict_commands);
         if restricts || spec.shard_of.is_some() {
             let flags = Flags::new(&spec.args, &spec.env, &Variables::new());
+            // Kubelet expands the reference.
+            let is_in_bulk =
+                fetched.contains_key(&format!("{FROM_ENV_FROM}DFLY_restricted_commands"));
             let lists = [
                 restricts.then_some(admin_port::RESTRICTED),
                 spec.shard_of.as_ref().map(|_| shard::RESTRICTED),
-                flags.value("restricted_commands"),
+                flags
+                    .value("restricted_commands")
+                    .or(is_in_bulk.then_some("$(DFLY_restricted_commands)")),
             ];
             let commands: Vec<_> = lists.into_iter().flatten().collect();
             all.args.push(format!("--restricted_commands={}", commands.join(",")));

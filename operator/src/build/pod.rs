@@ -19,10 +19,6 @@ pub(super) const ACL_VOLUME: &str = "dragonfly-acl";
 pub(super) const TLS_VOLUME: &str = "dragonfly-tls";
 pub(super) const CLIENT_CA_VOLUME: &str = "client-ca-cert";
 
-pub fn replaces_container(spec: &DragonflySpec) -> bool {
-    spec.additional_containers.iter().any(|container| container.name == CONTAINER)
-}
-
 pub(super) fn saves(spec: &DragonflySpec) -> bool {
     spec.snapshot.is_some()
         || Flags::new(&spec.args, &spec.env, &Variables::new()).value("dir").is_some()
@@ -52,9 +48,9 @@ pub(super) fn template(
         .annotations
         .extend(admin_port::has_tls(spec).then(|| (keys::ADMIN_TLS.into(), "true".into())));
 
-    let features = Features::of(blueprint);
+    let features = Features::of(blueprint, fetched);
     let mut containers = Vec::new();
-    if !replaces_container(spec) {
+    if !spec.replaces_container() {
         let flags = Flags::of(spec, fetched);
         usable::check(spec, &flags)?;
         let (door, sizing) =

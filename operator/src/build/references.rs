@@ -2,7 +2,7 @@
 
 use dragonfly_api::DragonflySpec;
 
-use super::pod::{ACL_VOLUME, CLIENT_CA_VOLUME, TLS_VOLUME, replaces_container};
+use super::pod::{ACL_VOLUME, CLIENT_CA_VOLUME, TLS_VOLUME};
 use super::probes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,15 +102,13 @@ pub fn of(spec: &DragonflySpec) -> Vec<Reference> {
             new("spec.replicaOf.passwordFromSecret", Store::Secret, &key.name, &key.key)
         }),
     );
-    if replaces_container(spec) {
-        return all;
-    }
-    if let Some(key) = &auth.password_from_secret {
+    let is_overridden = spec.additional_containers.iter().any(super::container::has_own_password);
+    if let Some(key) = auth.password_from_secret.as_ref().filter(|_| !is_overridden) {
         let password =
             new("spec.authentication.passwordFromSecret", Store::Secret, &key.name, &key.key);
         all.push(Reference { optional: key.optional == Some(true), is_password: true, ..password });
     }
-    for variable in &spec.env {
+    for variable in spec.env.iter().filter(|_| !spec.replaces_container()) {
         let source = variable.value_from.clone().unwrap_or_default();
         let secret =
             source.secret_key_ref.map(|key| (Store::Secret, key.name, key.key, key.optional));

@@ -81,6 +81,8 @@ pub fn service(cluster: &str, template: &DragonflySpec, pin: Option<&str>) -> Se
     let own = Metadata { labels: asked.labels, annotations: asked.annotations };
     let mut metadata = metadata::owned(Blueprint::new(cluster, template), own);
     metadata.labels.extend(map([(keys::CLUSTER, cluster), (NO_BACKUP, "true")]));
+    // The node agent goes by it.
+    metadata.annotations.insert(keys::MADE_AS.into(), cluster.into());
     let port =
         ServicePort { name: Some("redis".into()), port: CLIENT_PORT.into(), ..Default::default() };
     let mut selector = map([(keys::CLUSTER, cluster), (keys::ROLE, "master")]);
@@ -88,7 +90,7 @@ pub fn service(cluster: &str, template: &DragonflySpec, pin: Option<&str>) -> Se
     let spec = ServiceSpec {
         ports: Some(vec![port]),
         selector: Some(selector),
-        ip_family_policy: asked.ip_family_policy,
+        ip_family_policy: asked.ip_family_policy.filter(|policy| !policy.is_empty()),
         ip_families: Some(asked.ip_families).filter(|families| !families.is_empty()),
         ..Default::default()
     };

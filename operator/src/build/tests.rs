@@ -406,3 +406,31 @@ fn a_respelled_size_is_no_change_of_claim() {
     assert!(immutable::shrinkage(&set("1G"), &set("1Gi").body).is_some());
     assert!(immutable::obstacle(&set("1Gi"), &set("1G").body).is_some());
 }
+
+#[test]
+fn commands_that_env_from_restricts_stay_restricted() {
+    let spec = spec(json!({"authentication": {"restrictCommands": true}}));
+    let fetched = Variables::from([("envFrom:DFLY_restricted_commands".into(), "FLUSHALL".into())]);
+    let set = stateful_set(blueprint(&spec), &fetched, 0).unwrap().body;
+    let args = column(&set["spec"]["template"]["spec"]["containers"][0]["args"], "");
+    assert!(args.contains(",$(DFLY_restricted_commands)"), "{args}");
+}
+
+#[test]
+fn a_container_of_the_users_needs_the_password_secret_unless_it_has_its_own() {
+    let needed = |env: Value| {
+        let password = json!({"passwordFromSecret": {"name": "auth", "key": "password"}});
+        let own = json!([{"name": "dragonfly", "env": env}]);
+        references::of(&spec(json!({"authentication": password, "additionalContainers": own})))
+            .len()
+    };
+    assert_eq!((needed(json!([])), needed(json!([{"name": "DFLY_requirepass"}]))), (1, 0));
+}
+
+#[test]
+fn a_clusters_service_is_known_to_the_node_agent_and_takes_an_empty_policy_as_none() {
+    let template = spec(json!({"serviceSpec": {"ipFamilyPolicy": ""}}));
+    let service = json!(shard::service("big", &template, None));
+    assert_eq!(service["metadata"]["annotations"]["dragonflydb.io/made-as"], "big");
+    assert_eq!(service["spec"]["ipFamilyPolicy"], Value::Null);
+}

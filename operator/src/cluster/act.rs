@@ -1,7 +1,6 @@
-//! Carries out a cluster's steps. Each runs by itself, so that a pod which hangs holds up no other.
+//! Carries out a cluster's steps.
 
-use std::sync::{Arc, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
 
 use dragonfly_api::{Migration, SlotMap, Slots, keys};
 use dragonfly_planner::cluster::{Observed, SlotUsage, Step};
@@ -14,8 +13,6 @@ use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::api::{DeleteParams, Patch, Preconditions};
 use kube::{Resource, ResourceExt};
 use serde_json::json;
-use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout_at};
 use tracing::{Instrument, debug, warn};
 
 use super::links::{Line, Links};
@@ -23,12 +20,6 @@ use super::state::{ClusterState, ShardState};
 use crate::instance::state::{Context, Stored, pods, snapshot_location};
 use crate::k8s::events;
 use crate::k8s::request::{self, APPLY};
-
-/// A pass waits this long for its steps.
-const PATIENCE: Duration = Duration::from_millis(300);
-const RETRY: Duration = Duration::from_secs(1);
-/// For this long, the status tells of a step that has failed.
-const TOLD: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -41,79 +32,7 @@ pub enum Error {
 }
 
 /// Only a count gives anything.
-type Work = BoxFuture<'static, Result<Vec<SlotUsage>, Error>>;
-
-pub struct Done {
-    pub step: Step,
-    /// That of the map that it was planned for.
-    pub epoch: i64,
-    /// The pods that it may have changed, and its shard's recorded process.
-    pub pods: Vec<String>,
-    pub process: Option<String>,
-    pub outcome: Result<Vec<SlotUsage>, Error>,
-}
-
-#[derive(Default)]
-pub struct Running {
-    tasks: JoinSet<Done>,
-    steps: Vec<Step>,
-    done: Vec<Done>,
-    failed: Vec<(Step, Instant, String)>,
-}
-
-impl Running {
-    /// Also for a moment after it has failed.
-    pub fn has(&self, step: &Step) -> bool {
-        self.steps.contains(step)
-            || self.failed.iter().any(|(failed, when, _)| failed == step && when.elapsed() < RETRY)
-    }
-
-    pub async fn start(&mut self, actor: &Actor<'_>, steps: &[Step]) {
-        let due = Instant::now() + PATIENCE;
-        let epoch = actor.seen.latest_map().map_or(0, |map| map.epoch);
-        let mut awaited = 0;
-        for step in steps {
-            let Some((at, work)) = actor.work(step) else { continue };
-            debug!(?step);
-            let shard = actor.seen.shards.get(at);
-            let pods = shard.iter().flat_map(|it| &it.servers).map(|it| it.uid.clone()).collect();
-            let (own, process) = (step.clone(), shard.and_then(|it| it.process.clone()));
-            let task = work.map(move |outcome| Done { step: own, epoch, pods, process, outcome });
-            self.tasks.spawn(task.in_current_span());
-            self.steps.push(step.clone());
-            awaited += 1;
-        }
-        for _ in 0..awaited {
-            let Ok(Some(done)) = timeout_at(due, self.tasks.join_next()).await else { return };
-            self.done.extend(done);
-        }
-    }
-
-    pub fn collect(&mut self) -> Vec<Done> {
-        self.done.extend(std::iter::from_fn(|| self.tasks.try_join_next()).flatten());
-        self.failed.retain(|(step, when, _)| {
-            when.elapsed() < TOLD && self.done.iter().all(|it| it.step != *step)
-        });
-        // One that has panicked leaves nothing to collect.
-        self.steps
-            .retain(|step| !self.tasks.is_empty() && self.done.iter().all(|it| it.step != *step));
-        for Done { step, outcome, .. } in &self.done {
-            match outcome {
-                Err(Error::Api(error)) if error.is_stale_view() => {}
-                Err(error) => {
-                    warn!(%error, ?step, "a step failed; trying on");
-                    self.failed.push((step.clone(), Instant::now(), error.to_string()));
-                }
-                Ok(_) => {}
-            }
-        }
-        std::mem::take(&mut self.done)
-    }
-
-    pub fn last_failure(&self) -> Option<(Step, String)> {
-        self.failed.first().map(|(step, _, error)| (step.clone(), error.clone()))
-    }
-}
+pub type Work = BoxFuture<'static, Result<Vec<SlotUsage>, Error>>;
 
 pub struct Actor<'a> {
     pub context: &'a Arc<Context>,
@@ -136,7 +55,7 @@ impl Actor<'_> {
     }
 
     /// With the shard that it is for. None if what it needs is no longer there.
-    fn work(&self, step: &Step) -> Option<(usize, Work)> {
+    pub fn work(&self, step: &Step) -> Option<(usize, Work)> {
         let map = self.seen.latest_map();
         let migration = map.and_then(|map| map.migration.as_ref());
         let target = migration.map(|it| it.target.shard);
@@ -219,7 +138,7 @@ impl Actor<'_> {
     ) -> impl Future<Output = Result<(), Error>> + use<> {
         let (slots, addresses) = (map.slots.clone(), self.addresses.clone());
         async move {
-            let note = |map| *sent.lock().unwrap_or_else(PoisonError::into_inner) = map;
+            let note = |map| *crate::k8s::lock(&sent) = map;
             let migration = entry.as_ref().map(|&(ref slots, source, target, ip)| {
                 ConfigMigration { slots, source, target, ip }
             });

@@ -1,7 +1,7 @@
 //! The one connection to each pod on which it is asked for its slots, and sent the map.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use dragonfly_api::{Slots, keys, limits};
@@ -138,7 +138,7 @@ impl Links {
     pub fn server(&self, uid: &str, addresses: &[ShardAddress]) -> Option<Server> {
         let link = self.links.get(uid)?;
         let reading = link.reading.as_ref().filter(|reading| !reading.is_loading)?;
-        let sent = link.line.as_ref()?.sent.lock().unwrap_or_else(PoisonError::into_inner);
+        let sent = crate::k8s::lock(&link.line.as_ref()?.sent);
         let is_current = |(slots, had): &&(Vec<Slots>, Vec<_>)| {
             had.get(..slots.len()) == addresses.get(..slots.len())
         };

@@ -7,6 +7,8 @@ mod first_shard;
 mod links;
 mod objects;
 mod pass;
+mod running;
+mod shards;
 mod state;
 mod status;
 
@@ -61,12 +63,10 @@ async fn run(context: Arc<Context>, key: Key, uid: String, changes: watch::Sende
     context.leadership.clone().gained().await;
     loop {
         let ((needs, needed), (report, applied)) = (watch::channel(None), watch::channel(None));
-        let keyring = watch::Sender::default().subscribe();
         let backups = Backups {
             context: &context,
             key: &key,
             uid: &uid,
-            keyring,
             changes: &changes,
             is_cluster: true,
         };

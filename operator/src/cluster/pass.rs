@@ -11,14 +11,14 @@ use dragonfly_planner::cluster::{
 use dragonfly_server::cluster::ShardAddress;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
-use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, trace, warn};
 
-use super::act::{Actor, Running};
+use super::act::Actor;
 use super::links::{self, Links};
 use super::objects::Applied;
+use super::running::Running;
 use super::state::{Bootstrap, ClusterState, ShardState};
 use super::status::{self, Facts};
 use crate::instance::state::cluster::{Clearance, StoredCluster};
@@ -271,11 +271,7 @@ impl<'a> Passes<'a> {
         lane: &Lane,
     ) -> Result<(), Error> {
         let Self { context, key, .. } = self;
-        let metadata = json!({"name": key.name, "resourceVersion": seen.resource_version()});
-        let body = json!({"apiVersion": StoredCluster::api_version(&()), "kind": StoredCluster::kind(&()), "metadata": metadata, "status": status});
-        let (api, params) = (context.api::<StoredCluster>(key), Default::default());
-        let written =
-            lane.write(api.replace_subresource("status", &key.name, &params, &body)).await?;
+        let written = lane.write_status(&context.api(key), &seen.metadata, status).await?;
         context.clusters.written(key, written);
         Ok(())
     }

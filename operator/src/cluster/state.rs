@@ -132,8 +132,7 @@ impl ShardState {
 
     pub fn holds(&self, type_: &str) -> bool {
         self.resource().is_some_and(|it| {
-            it.status.observed_generation == it.metadata.generation
-                && it.status.condition(type_).is_some_and(|found| found.status == "True")
+            it.status.observed_generation == it.metadata.generation && it.status.holds(type_)
         })
     }
 

@@ -94,12 +94,10 @@ async fn run(
         let while_leading = async {
             context.leadership.clone().gained().await;
             wakes.reconcile.notify_one();
-            let keyring = environment.server_config.keyring();
             let backups = Backups {
                 context: &context,
                 key: &key,
                 uid: &uid,
-                keyring,
                 changes: &wakes.backups,
                 is_cluster: false,
             };

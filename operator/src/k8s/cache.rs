@@ -1,7 +1,7 @@
 //! Watched objects, filed by the instance that they belong to.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::{Api, ApiResource, DynamicObject};
@@ -83,7 +83,7 @@ pub struct Cache<K> {
 
 impl<K: Watched> Cache<K> {
     fn lock(&self) -> MutexGuard<'_, Index<K>> {
-        self.index.lock().unwrap_or_else(PoisonError::into_inner)
+        super::lock(&self.index)
     }
 
     fn read<T>(&self, key: &Key, read: impl Fn(&Entry<K>) -> Option<T>) -> Vec<T> {

@@ -1,7 +1,7 @@
 //! Publishes events, and writes each to the log.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use k8s_openapi::api::core::v1::{self, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -72,7 +72,7 @@ impl Events {
     }
 
     fn recorder(&self) -> Recorder {
-        let (recorder, count) = &mut *self.recorder.lock().unwrap_or_else(PoisonError::into_inner);
+        let (recorder, count) = &mut *super::lock(&self.recorder);
         *count += 1;
         if *count % REMEMBERED == 0 {
             *recorder = Recorder::new(self.client.clone(), REPORTER.into());

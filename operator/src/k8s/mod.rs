@@ -9,7 +9,9 @@ pub mod retry;
 pub mod secrets;
 mod watch;
 
-/// Names an instance.
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Names an instance or a cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key {
     pub namespace: String,
@@ -27,4 +29,9 @@ impl Key {
 pub fn is_name(text: &str) -> bool {
     text.starts_with(char::is_alphanumeric)
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+}
+
+/// A panic in one instance's task must not stop the others.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,9 +2,15 @@
 //! calls under way. Without that, many failures at once would slow the API server until every call
 //! timed out, the Lease's too.
 
+use std::fmt::Debug;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use kube::api::ObjectMeta;
+use kube::{Api, Resource};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
@@ -46,6 +52,19 @@ impl Lane {
         let _turn = self.turns.acquire().await;
         finish(LONGEST, call).await
     }
+
+    /// Fails if the resource has changed since it was `seen`.
+    pub async fn write_status<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug>(
+        &self,
+        api: &Api<K>,
+        seen: &ObjectMeta,
+        status: &impl Serialize,
+    ) -> Result<K, Error> {
+        let name = seen.name.as_deref().unwrap_or_default();
+        let metadata = json!({"name": name, "resourceVersion": seen.resource_version});
+        let body = json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": metadata, "status": status});
+        self.write(api.replace_subresource("status", name, &Default::default(), &body)).await
+    }
 }
 
 pub static LEASE: Lane = Lane::new(2, 2);
@@ -85,7 +104,12 @@ impl Error {
         matches!(self, Self::Refused(status) if status.code == 403)
     }
 
-    /// The same request would be refused again.
+    /// As when etcd changes its leader, or a webhook is down. It may pass.
+    pub fn is_server_fault(&self) -> bool {
+        matches!(self, Self::Refused(status) if status.code >= 500)
+    }
+
+    /// Any error reply but a stale view or throttling.
     pub fn is_refusal(&self) -> bool {
         matches!(self, Self::Refused(status) if !self.is_stale_view() && status.code != 429)
     }

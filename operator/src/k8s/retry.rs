@@ -15,12 +15,6 @@ impl Retry {
         Self(builder.with_randomization_factor(0.2).with_max_elapsed_time(None).build())
     }
 
-    /// For delays that the simulation must be able to replay.
-    pub fn without_jitter(mut self) -> Self {
-        self.0.randomization_factor = 0.0;
-        self
-    }
-
     pub fn next_delay(&mut self) -> Duration {
         self.0.next_backoff().unwrap_or(self.0.max_interval)
     }

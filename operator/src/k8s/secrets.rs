@@ -1,24 +1,29 @@
 //! Tells an instance when a Secret that it has read changes. Only metadata is watched, and none of
 //! it is kept.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Api, PartialObjectMeta};
 use kube::runtime::watcher::Event;
 use kube::{Client, ResourceExt};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use super::condition::list;
 use super::{Key, watch};
+
+/// A Secret that has not been asked for in this long is no longer referred to.
+const UNUSED: Duration = Duration::from_secs(360);
 
 #[derive(Default)]
 struct Interest {
     names: BTreeSet<String>,
     changes: u64,
-    /// Those that the operator may not read.
-    forbidden: BTreeSet<String>,
+    /// Those that the operator may not read, and when it last tried.
+    forbidden: BTreeMap<String, Instant>,
 }
 
 /// By namespace, then by instance.
@@ -48,7 +53,7 @@ impl Secrets {
     }
 
     fn lock(&self) -> MutexGuard<'_, Interests> {
-        self.interests.lock().unwrap_or_else(PoisonError::into_inner)
+        super::lock(&self.interests)
     }
 
     /// To be called before the Secret is read.
@@ -70,12 +75,13 @@ impl Secrets {
             return;
         };
         interest.forbidden.remove(name);
-        interest.forbidden.extend(is_forbidden.then(|| name.into()));
+        interest.forbidden.extend(is_forbidden.then(|| (name.into(), Instant::now())));
     }
 
     pub fn lacks(&self, key: &Key) -> Option<String> {
         let all = self.lock();
-        let names = list(&all.get(&key.namespace)?.get(&key.name)?.forbidden, ", ");
+        let tried = all.get(&key.namespace)?.get(&key.name)?.forbidden.iter();
+        let names = list(tried.filter(|(_, when)| when.elapsed() < UNUSED).map(|it| it.0), ", ");
         (!names.is_empty()).then(|| {
             format!("It may not get the secrets {names}, so a change to them reaches a pod only when that restarts.")
         })

@@ -110,6 +110,7 @@ fn an_unproven_copy_is_resynced_and_loses_to_a_proven_one() {
 #[test]
 fn the_self_fence_counts_an_unproven_copy_that_is_kept_aside() {
     let mut case = Case::settled();
+    case.seen.self_fence = true;
     (case.server(1).unproven, case.pod(2).report) = (true, Report::Down);
     let plan = case.plan();
     assert_eq!((outline(&plan.repairs).contains("Follow"), plan.guard), (false, 1));

@@ -9,6 +9,7 @@ mod harm;
 mod kubernetes;
 mod operator;
 mod planned;
+#[cfg(feature = "pass")]
 mod real;
 mod world;
 
@@ -33,6 +34,7 @@ pub struct Violation(pub String);
 #[derive(Clone, Copy)]
 pub enum Subject {
     /// The operator's own pass, from the bytes on its connections to its writes.
+    #[cfg(feature = "pass")]
     Pass,
     /// Only the planner, in an imitation of the pass that is far faster, to reach rare histories.
     Planner,
@@ -63,29 +65,32 @@ impl Driver for World {
 
 /// Plays one history, and gives its story if it fails.
 pub fn play(subject: Subject, seed: u64) -> Result<(), String> {
-    if let Subject::Cluster = subject {
-        return cluster::play(seed);
-    }
     let tell = |world: &World, Violation(broken), flag| {
         format!(
             "{}\nseed {seed}: {broken}\nreplay it with: ./dev simulate {flag}1 {seed}",
             world.story()
         )
     };
-    if let Subject::Planner = subject {
-        // Telling takes time, so only a history that has failed is played with it.
-        let play = |world: &mut World| run(world).now_or_never().unwrap();
-        return play(&mut World::new(seed, false)).or_else(|_| {
-            let mut world = World::new(seed, true);
-            play(&mut world).map_err(|broken| tell(&world, broken, ""))
-        });
+    match subject {
+        Subject::Cluster => cluster::play(seed),
+        Subject::Planner => {
+            // Telling takes time, so only a history that has failed is played with it.
+            let play = |world: &mut World| run(world).now_or_never().unwrap();
+            play(&mut World::new(seed, false)).map_err(|first| {
+                let mut world = World::new(seed, true);
+                let broken = play(&mut world).err().unwrap_or(first);
+                tell(&world, broken, "")
+            })
+        }
+        #[cfg(feature = "pass")]
+        Subject::Pass => {
+            let mut runtime = tokio::runtime::Builder::new_current_thread();
+            runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
+                let mut driver = real::RealPass::new(World::new(seed, true));
+                run(&mut driver).await.map_err(|broken| tell(&driver.world(), broken, "--pass "))
+            })
+        }
     }
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    runtime.unwrap().block_on(async {
-        let mut driver = real::RealPass::new(World::new(seed, true));
-        run(&mut driver).await.map_err(|broken| tell(&driver.world(), broken, "--pass "))
-    })
 }
 
 /// Plays the histories on all cores. Gives a failure's story, if there is one.

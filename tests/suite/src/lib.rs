@@ -7,6 +7,7 @@ pub mod faults;
 pub mod instance;
 pub mod load;
 pub mod pki;
+pub mod plugin;
 pub mod s3;
 pub mod server;
 pub mod sharded;

@@ -7,6 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
+use crate::instance::Instance;
 use crate::kubectl::Kubectl;
 use crate::requests::Waiting;
 use crate::say;
@@ -139,7 +140,10 @@ pub async fn reshard(kubectl: &Kubectl, options: ReshardOptions) -> Result<()> {
     let spec =
         Value::from_iter(spec.into_iter().filter_map(|(field, value)| Some((field, value?))));
     let annotations = Value::from_iter(request.iter().map(|value| (keys::REBALANCE, &**value)));
-    patch(kubectl, &name, json!({"metadata": {"annotations": annotations}, "spec": spec})).await?;
+    if shards.is_some() || rebalance || pause || resume {
+        patch(kubectl, &name, json!({"metadata": {"annotations": annotations}, "spec": spec}))
+            .await?;
+    }
     follow(kubectl, &name, waiting, async |cluster| {
         let status = &cluster.status;
         let rebalanced = status.slot_map.as_ref().and_then(|map| map.rebalanced.as_ref());
@@ -164,15 +168,16 @@ pub async fn restart(
     waiting: Waiting,
 ) -> Result<()> {
     let (name, value) = (&cluster.name_any(), format!("{:.3}", Timestamp::now()));
-    let is_emptied =
-        cluster.spec.template.as_ref().is_ok_and(|it| it.replicas == 1 && it.snapshot.is_none());
+    let is_paused = cluster.spec.template.as_ref().is_ok_and(|it| it.paused);
+    ensure!(!is_paused, "spec.template.paused is set; unset it first");
+    let shards = Instance::of_cluster(kubectl, name).await?;
     ensure!(
-        force || !is_emptied,
+        force || !shards.iter().any(Instance::is_emptied_by_restart),
         "each shard of {name} has one pod and no PVC, so a restart empties it; set spec.template.replicas to 2 first, or add --force"
     );
     patch(kubectl, name, json!({"metadata": {"annotations": {keys::RESTART: value}}})).await?;
     follow(kubectl, name, waiting, async |cluster| {
-        let shards = crate::instance::Instance::of_cluster(kubectl, name).await?;
+        let shards = Instance::of_cluster(kubectl, name).await?;
         let pods = || shards.iter().flat_map(|shard| &shard.pods);
         let done =
             pods().filter(|pod| pod.annotations().get(keys::RESTART) == Some(&value)).count();

@@ -57,7 +57,7 @@ async fn candidates(before: &[String], begun: &str) -> Option<Vec<String>> {
         }
         (_, "completion") => None,
         (_, "reshard") if instance.is_none() => names(&["get", cluster::KIND]).await,
-        (_, "status" | "doctor" | "restart" | "backup" | "backups" | "restore")
+        (_, "status" | "doctor" | "report" | "restart" | "backup" | "backups" | "restore")
             if instance.is_none() =>
         {
             let clusters = names(&["get", cluster::KIND]).await.unwrap_or_default();

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use dragonfly_api::{DragonflySpec, condition, keys};
 use dragonfly_operator::instance::state::cluster::StoredCluster;
-use dragonfly_operator::instance::state::{Stored, pods};
+use dragonfly_operator::instance::state::{Stored, pods, snapshot_location};
 use k8s_openapi::api::core::v1::{Event, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
@@ -26,17 +26,6 @@ impl Instance {
         Ok(Self::new(resource, &pods(kubectl, &format!("{}={name}", keys::APP)).await?))
     }
 
-    /// With no name, every instance of the namespace.
-    pub async fn chosen(kubectl: &Kubectl, name: Option<&str>) -> Result<Vec<Self>> {
-        if let Some(name) = name {
-            return Ok(vec![Self::named(kubectl, name).await?]);
-        }
-        let resources: Vec<Stored> = kubectl.list(&[KIND]).await?;
-        ensure!(!resources.is_empty(), "this namespace has no Dragonfly; name another with -n");
-        let pods = pods(kubectl, keys::APP).await?;
-        Ok(resources.into_iter().map(|resource| Self::new(resource, &pods)).collect())
-    }
-
     /// A cluster's shards, in their order.
     pub async fn of_cluster(kubectl: &Kubectl, name: &str) -> Result<Vec<Self>> {
         let shards: Vec<Stored> =
@@ -47,7 +36,7 @@ impl Instance {
         Ok(shards)
     }
 
-    /// As [`Self::chosen`], where the name may be a cluster's. Gives the clusters too.
+    /// The instance or the cluster of this name, or with none all those of the namespace.
     pub async fn with_clusters(
         kubectl: &Kubectl,
         name: Option<&str>,
@@ -55,9 +44,17 @@ impl Instance {
         let clusters = cluster::chosen(kubectl, name).await;
         let instances = match name {
             Some(name) if !clusters.is_empty() => Self::of_cluster(kubectl, name).await?,
-            None if !clusters.is_empty() => Self::chosen(kubectl, None).await.unwrap_or_default(),
-            _ => Self::chosen(kubectl, name).await?,
+            Some(name) => vec![Self::named(kubectl, name).await?],
+            None => {
+                let resources: Vec<Stored> = kubectl.list(&[KIND]).await?;
+                let pods = pods(kubectl, keys::APP).await?;
+                resources.into_iter().map(|resource| Self::new(resource, &pods)).collect()
+            }
         };
+        ensure!(
+            !instances.is_empty() || !clusters.is_empty(),
+            "this namespace has no Dragonfly; name another with -n"
+        );
         Ok((clusters, instances))
     }
 
@@ -79,6 +76,11 @@ impl Instance {
         self.resource.spec.as_ref().ok()
     }
 
+    pub fn is_emptied_by_restart(&self) -> bool {
+        self.spec().is_some_and(|spec| spec.replicas == 1 && spec.replica_of.is_none())
+            && self.pods.iter().any(|pod| snapshot_location::place(pod).is_none())
+    }
+
     pub fn service_name(&self) -> &str {
         self.spec().map_or(&self.name, |spec| spec.service_name(&self.name))
     }
@@ -94,7 +96,7 @@ impl Instance {
     }
 
     pub fn holds(&self, type_: &str) -> bool {
-        self.condition(type_).is_some_and(|condition| condition.status == "True")
+        self.resource.status.holds(type_)
     }
 
     /// Whether this operator has written its status. The Go operator writes no conditions.

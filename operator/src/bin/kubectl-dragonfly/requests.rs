@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use clap::ArgAction;
 use dragonfly_api::{Request, condition, keys};
-use dragonfly_operator::instance::state::{pods, snapshot_location};
+use dragonfly_operator::instance::state::pods;
 use k8s_openapi::api::core::v1::Event;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
@@ -136,11 +136,8 @@ pub async fn restart(kubectl: &Kubectl, name: &str, force: bool, waiting: Waitin
     if let Some(shard) = instance.spec().and_then(|spec| spec.shard_of.as_ref()) {
         bail!("{name} is a shard; restart its cluster, {}", shard.cluster);
     }
-    let is_emptied =
-        instance.spec().is_some_and(|spec| spec.replicas == 1 && spec.replica_of.is_none())
-            && instance.pods.iter().any(|pod| snapshot_location::place(pod).is_none());
     ensure!(
-        force || !is_emptied,
+        force || !instance.is_emptied_by_restart(),
         "{name} has one pod and no PVC, so a restart empties it; set spec.replicas to 2 first, or add --force"
     );
     let value = format!("{:.3}", Timestamp::now());

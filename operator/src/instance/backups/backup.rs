@@ -71,9 +71,6 @@ impl Work for DragonflyBackup {
     }
 
     async fn clean(backups: &Backups<'_>, run: &mut Progress<'_, Self>) -> Result<(), Stop> {
-        if backups.is_cluster {
-            return backups.remove_parts(&run.object).await;
-        }
         let prune = match backups.whole(&run.object) {
             Ok(None) => backups.prune(&run.status),
             // One part prunes, once it is known whether the whole counts.
@@ -232,7 +229,7 @@ impl Backups<'_> {
             live_read::endpoint(
                 self.context.api(self.key),
                 pod,
-                self.keyring.clone(),
+                self.context.shards.keyring(self.key)?,
                 &SERVER_CONFIG,
             )
         });

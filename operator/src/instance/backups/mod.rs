@@ -4,6 +4,7 @@
 
 mod backup;
 mod job;
+mod orphans;
 mod progress;
 mod restore;
 mod schedule;
@@ -15,9 +16,7 @@ use std::time::Duration;
 use dragonfly_api::job::Failure;
 use dragonfly_api::{DragonflyBackup, DragonflyRestore, DragonflySpec};
 use dragonfly_planner::Place;
-use dragonfly_server::Keyring;
 use k8s_openapi::api::core::v1::Pod;
-use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -28,6 +27,7 @@ use super::state::{Context, KubeState, Stored, pods, snapshot_location};
 use crate::k8s::Key;
 use crate::k8s::request::{self, APPLY};
 use crate::k8s::retry::Retry;
+pub use orphans::fail_orphans;
 use progress::Progress;
 
 /// How long a backup or a restore waits for its instance. Any later, nobody would expect it to run.
@@ -39,7 +39,6 @@ pub struct Backups<'a> {
     pub key: &'a Key,
     /// Of the `Dragonfly`, or the cluster.
     pub uid: &'a str,
-    pub keyring: watch::Receiver<Keyring>,
     /// Told whenever one of the instance's objects changes.
     pub changes: &'a watch::Sender<()>,
     pub is_cluster: bool,
@@ -128,8 +127,11 @@ impl Backups<'_> {
             run.finish(failure_of(outcome)?).await?;
         }
         if run.status.cleanup_due {
-            let failure = failure_of(K::clean(self, &mut run).await)?.err();
-            run.note_cleanup(failure).await?;
+            let cleaned = match self.is_cluster {
+                true => self.remove_parts(&run.object).await,
+                false => K::clean(self, &mut run).await,
+            };
+            run.note_cleanup(failure_of(cleaned)?.err()).await?;
         }
         Ok(())
     }
@@ -212,43 +214,4 @@ fn check_volume(spec: &DragonflySpec) -> Result<(), Failure> {
         claim.is_some_and(|claim| !claim.access_modes.iter().flatten().any(is_exclusive));
     let cure = "The files pass through a pod's volume, which a Job mounts too. Set spec.snapshot.persistentVolumeClaimSpec, with the access mode ReadWriteOnce.";
     is_usable.then_some(()).ok_or_else(|| Failure::new("NoVolume", cure))
-}
-
-/// Never returns. No task runs for an instance that does not exist, so this tells its runs.
-pub async fn fail_orphans(context: &Context) {
-    async fn tell<K: Run>(context: &Context) {
-        let cache = K::cache(context);
-        let is_absent = |key: &&Key| {
-            context.instances.get(key, &key.name).is_none()
-                && context.clusters.get(key, &key.name).is_none()
-        };
-        for key in cache.keys().iter().filter(is_absent) {
-            for object in cache.of(key).into_iter().filter(|run| !run.status().is_finished()) {
-                // One that was applied together with its instance may have come first.
-                let age =
-                    object.creation_timestamp().map(|time| Timestamp::now().duration_since(time.0));
-                let is_over = object.status().instance_uid.is_some()
-                    || age.is_some_and(|age| age.unsigned_abs() > PATIENCE);
-                let mut run = Progress::new(context, key, K::clone(&object));
-                let told = match run.close_if_copy().await {
-                    Ok(false) if is_over => run.finish(Err(instance_gone())).await,
-                    Ok(false) => {
-                        run.note(format!(
-                            "Waiting for a Dragonfly named {:?} in this namespace.",
-                            key.name
-                        ))
-                        .await
-                    }
-                    closed => closed.map(drop),
-                };
-                told.inspect_err(|error| warn!(%error, "cannot write a {}'s status", K::kind(&())))
-                    .ok();
-            }
-        }
-    }
-    loop {
-        sleep(POLL).await;
-        tell::<DragonflyBackup>(context).await;
-        tell::<DragonflyRestore>(context).await;
-    }
 }

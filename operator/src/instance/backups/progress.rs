@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::Patch;
 use kube::runtime::events::Event;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::instance::state::Context;
 use crate::instance::state::runs::Run;
@@ -119,12 +119,8 @@ impl<'a, K: Run> Progress<'a, K> {
         if self.status == *self.object.status() {
             return Ok(());
         }
-        let (api, name) = (self.context.api::<K>(self.key), self.object.name_any());
-        let metadata = json!({"name": name, "resourceVersion": self.object.resource_version()});
-        let body: Value = json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": metadata, "status": self.status});
-        self.object = APPLY
-            .write(api.replace_subresource("status", &name, &Default::default(), &body))
-            .await?;
+        let api = self.context.api::<K>(self.key);
+        self.object = APPLY.write_status(&api, self.object.meta(), &self.status).await?;
         // Times come back in whole seconds.
         self.status = self.object.status().clone();
         K::cache(self.context).written(self.key, self.object.clone());

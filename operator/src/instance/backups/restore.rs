@@ -1,10 +1,7 @@
 //! One restore: a Job puts the files on a pod's volume, the present data is backed up, and then the
 //! passes have that pod load them. A test ends with its Job.
 
-use dragonfly_api::job::{
-    Action, Download, Failure, NOT_OF_A_CLUSTER, OF_A_CLUSTER, OTHER_KIND, RESTORE_PREFIX,
-    Selection,
-};
+use dragonfly_api::job::{Action, Download, Failure, RESTORE_PREFIX, Selection};
 use dragonfly_api::{
     BackupStorage, DragonflyBackup, DragonflyBackupSpec, DragonflyRestore, DragonflyRestoreSpec,
     DragonflySpec, Phase, RunStatus, condition, given,
@@ -48,8 +45,7 @@ impl Work for DragonflyRestore {
         if run.phase() == Phase::Downloading {
             let (_, selection) =
                 backups.wait_until(run, |_, spec| backups.source(&asked, spec)).await?;
-            let choice = asked.from.as_ref().and_then(|from| from.backup.as_ref());
-            let allow_fewer_keys = choice.is_some_and(|choice| choice.allow_fewer_keys);
+            let allow_fewer_keys = asked.from.iter().any(|from| from.allows_fewer_keys());
             let (whole, own) =
                 (backups.whole(&run.object)?, backups.shard_of().map(|it| it.number));
             let shard = whole.as_ref().map(|whole| whole.number).or(own);
@@ -87,9 +83,6 @@ impl Work for DragonflyRestore {
     }
 
     async fn clean(backups: &Backups<'_>, run: &mut Restore<'_>) -> Result<(), Stop> {
-        if backups.is_cluster {
-            return backups.remove_parts(&run.object).await;
-        }
         backups.run_job(run, RESTORE_PREFIX, Action::Clean(None)).await.map(drop)
     }
 }
@@ -118,11 +111,9 @@ impl Kind {
     }
 
     fn check(self, state: &KubeState, spec: &DragonflySpec) -> Result<(), Failure> {
-        let has_served =
-            state.resource.status.record.as_ref().is_some_and(|record| record.master.is_some());
         match self {
             Self::Test => Ok(()),
-            Self::Bootstrap if has_served => Err(Failure::new(
+            Self::Bootstrap if state.resource.status.has_served() => Err(Failure::new(
                 "HasServed",
                 "The instance has served, so spec.bootstrap is ignored.",
             )),
@@ -137,11 +128,7 @@ impl Kind {
     /// The one that is to load, or for a test to be taken after. Otherwise, what is awaited.
     fn pod(self, state: &KubeState) -> Result<String, String> {
         let mut all = state.pods.iter().map(|(_, pod)| &**pod);
-        let serves = state
-            .resource
-            .status
-            .condition(condition::AVAILABLE)
-            .is_some_and(|it| it.status == "True");
+        let serves = state.resource.status.holds(condition::AVAILABLE);
         let (pod, awaited) = match self {
             Self::Test => (all.next(), "a pod of the instance"),
             // One that is about to change has the wrong memory limit.
@@ -179,7 +166,7 @@ impl Backups<'_> {
         let is_shard = spec.shard_of.is_some();
         if let Some(file) = from.rdb {
             if is_shard {
-                return Err(Failure::new(OTHER_KIND, NOT_OF_A_CLUSTER));
+                return Err(Failure::other_kind(true));
             }
             return Ok(Ok((file, Selection::Rdb)));
         }
@@ -207,10 +194,9 @@ impl Backups<'_> {
         let status =
             found.ok_or_else(|| missing("does not exist in this namespace"))?.status().clone();
         match (status.phase, status.is_finished(), status.storage.zip(status.backup)) {
-            (.., Some((_, backup))) if backup.shards.is_some() != is_shard => Err(Failure::new(
-                OTHER_KIND,
-                if is_shard { NOT_OF_A_CLUSTER } else { OF_A_CLUSTER },
-            )),
+            (.., Some((_, backup))) if backup.shards.is_some() != is_shard => {
+                Err(Failure::other_kind(is_shard))
+            }
             (Some(Phase::Complete), _, Some((storage, backup))) => {
                 Ok(Ok((storage, Selection::Folder(backup.folder))))
             }

@@ -135,8 +135,7 @@ impl Backups<'_> {
 
     async fn delete_old(&self) -> Result<(), Error> {
         let runs = self.context.runs(self.key);
-        let backups = [(Phase::Complete, KEPT_BACKUPS), (Phase::Failed, KEPT_OTHERS)];
-        for (phase, kept) in backups {
+        for (phase, kept) in [(Phase::Complete, KEPT_BACKUPS), (Phase::Failed, KEPT_OTHERS)] {
             for old in surplus(&runs.backups, purpose::SCHEDULE, phase, kept) {
                 self.delete(&*old).await?;
             }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use dragonfly_api::job::{Failure, id_time};
 use dragonfly_api::{
-    BackupChoice, BackupInfo, DragonflyBackup, DragonflyBackupSpec, DragonflyRestore,
-    DragonflyRestoreSpec, DragonflySpec, Phase, RestoreSource, RunStatus, ShardOf, Slots,
+    BackupInfo, DragonflyBackup, DragonflyBackupSpec, DragonflyRestore, DragonflyRestoreSpec,
+    DragonflySpec, Phase, RestoreSource, RunStatus, ShardOf, Slots,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
@@ -254,16 +254,8 @@ impl Backups<'_> {
             .await?;
         let (storage, mut backup) =
             first.into_iter().find_map(|it| it.storage.zip(it.backup)).unwrap_or_default();
-        let allow_fewer_keys =
-            asked.from.iter().flat_map(|from| &from.backup).any(|it| it.allow_fewer_keys);
-        let choice = BackupChoice {
-            storage: Some(storage.clone()),
-            id: Some(backup.id.clone()),
-            allow_fewer_keys,
-            ..Default::default()
-        };
-        let (from, count) =
-            (Some(RestoreSource { backup: Some(choice), rdb: None }), backup.shards.unwrap_or(1));
+        let from = Some(asked.from.clone().unwrap_or_default().resolved(&storage, &backup.id));
+        let count = backup.shards.unwrap_or(1);
         let make = |number, name: &str| part(&from, number, name);
         let parts = self.run_parts(&run.object, count, make, is_fetched).await?;
         add_up(&mut backup, &parts);

@@ -1,6 +1,7 @@
 //! Writes one object, and says why if it cannot.
 
 use dragonfly_api::{Problem, keys};
+use k8s_openapi::NamespaceResourceScope;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, DynamicObject, PostParams, Preconditions, PropagationPolicy};
 use serde_json::{Value, json};
@@ -8,8 +9,10 @@ use serde_json::{Value, json};
 use super::{Failure, Resources};
 use crate::build::merge::Ownership;
 use crate::build::{Desired, Kind, digest, immutable};
-use crate::instance::state::{KubeState, Stored};
+use crate::instance::state::{Context, KubeState, Stored};
 use crate::instance::status::events;
+use crate::k8s::Key;
+use crate::k8s::cache::Watched;
 use crate::k8s::request::{self, APPLY};
 
 impl Resources<'_> {
@@ -145,17 +148,8 @@ impl Resources<'_> {
         }
     }
 
-    /// The garbage collector's deletions can reach our caches before the deletion that caused them.
     pub async fn check_still_wanted(&self) -> Result<(), Failure> {
-        let api = self.context.api::<Stored>(self.key);
-        let live = APPLY
-            .read(api.get_metadata_opt(&self.key.name))
-            .await?
-            .map(|resource| resource.metadata);
-        let stays = live.is_some_and(|live| {
-            live.uid.as_deref() == Some(self.owner.uid) && live.deletion_timestamp.is_none()
-        });
-        (stays && self.context.leadership.is_held()).then_some(()).ok_or(Failure::Abandoned)
+        check_still_wanted::<Stored>(self.context, self.key, self.owner.uid).await
     }
 
     /// Creates or adopts an object.
@@ -194,6 +188,18 @@ impl Resources<'_> {
             .map_err(|error| classify(kind, &name, error))?;
         Ok(())
     }
+}
+
+/// The garbage collector's deletions can reach our caches before the deletion that caused them.
+pub async fn check_still_wanted<K>(context: &Context, key: &Key, uid: &str) -> Result<(), Failure>
+where
+    K: Watched<DynamicType = (), Scope = NamespaceResourceScope>,
+{
+    let live = APPLY.read(context.api::<K>(key).get_metadata_opt(&key.name)).await?;
+    let stays = live.is_some_and(|it| {
+        it.metadata.uid.as_deref() == Some(uid) && it.metadata.deletion_timestamp.is_none()
+    });
+    (stays && context.leadership.is_held()).then_some(()).ok_or(Failure::Abandoned)
 }
 
 /// Deletes the object only if it is still as it was seen.

@@ -175,6 +175,25 @@ where
     }
 }
 
+/// That of the user `default`. Servers keep theirs while its Secret is missing, so that is an error.
+pub async fn default_password(
+    context: &Context,
+    key: &Key,
+    spec: &DragonflySpec,
+    stem: &str,
+    variables: &Variables,
+) -> Result<String, Failure> {
+    if let Some(source) = spec.password(stem) {
+        let secret = references::secret(context, key, &source.name).await?;
+        if source.optional != Some(true) || secret.as_ref().is_some_and(|it| it.has(&source.key)) {
+            let field = references::password_field(spec);
+            return references::password(secret.as_ref(), &source.name, &source.key, field)
+                .map_err(Failure::Problem);
+        }
+    }
+    Ok(Flags::of(spec, variables).value("requirepass").unwrap_or_default().into())
+}
+
 /// For a client of the instance `key`.
 pub async fn connection_data(
     context: &Context,
@@ -219,8 +238,9 @@ impl Resources<'_> {
         blueprint: Blueprint<'_>,
     ) -> Result<(), Failure> {
         let Blueprint { name, spec, .. } = blueprint;
-        let generates = spec.authentication.as_ref().is_some_and(|auth| auth.generate_password);
-        let Some(secret) = spec.password(name).filter(|_| generates) else { return Ok(()) };
+        let Some(secret) = spec.password(name).filter(|_| spec.generates_password()) else {
+            return Ok(());
+        };
         let credentials = self.credentials(state, blueprint);
         // PVCs with nothing else are what an earlier instance of this name has left.
         let is_left =
@@ -245,20 +265,9 @@ impl Resources<'_> {
             self.credentials(state, blueprint),
         );
         if let Some(name) = &wanted {
-            let stored = match spec.password(&key.name) {
-                Some(source) => references::secret(context, key, &source.name)
-                    .await?
-                    .and_then(|it| it.text(&source.key)),
-                None => None,
-            };
-            let flags = Flags::of(spec, variables);
-            let password = stored.as_deref().or(flags.value("requirepass")).unwrap_or_default();
-            credentials
-                .keep_connection(
-                    name,
-                    connection_data(context, key, spec, "default", password).await?,
-                )
-                .await?;
+            let password = default_password(context, key, spec, &key.name, variables).await?;
+            let data = connection_data(context, key, spec, "default", &password).await?;
+            credentials.keep_connection(name, data).await?;
         }
         credentials.remove_connection(self.binding.as_deref(), wanted.as_deref()).await?;
         self.binding = wanted;

@@ -5,7 +5,7 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use crate::build::pod::{CONTAINER, replaces_container};
+use crate::build::pod::CONTAINER;
 use crate::build::{Blueprint, DEFAULT_IMAGE, image};
 use crate::instance::state::{KubeState, pods};
 
@@ -21,7 +21,7 @@ fn of_template(set: &StatefulSet) -> Option<&str> {
 pub fn is_given(blueprint: Blueprint) -> bool {
     given(&blueprint.spec.image).is_some()
         || blueprint.default_image != DEFAULT_IMAGE
-        || replaces_container(blueprint.spec)
+        || blueprint.spec.replaces_container()
 }
 
 /// An instance keeps the default that it began with, so a new operator upgrades no server.
@@ -44,7 +44,7 @@ pub fn check(
     state: &KubeState,
     set: Option<&StatefulSet>,
 ) -> Result<(), Problem> {
-    if replaces_container(blueprint.spec) {
+    if blueprint.spec.replaces_container() {
         return Ok(());
     }
     let next = image::of(blueprint);

@@ -3,6 +3,7 @@
 mod admin_secret;
 mod admission;
 mod apply;
+mod bucket_owners;
 mod copied_services;
 pub mod credentials;
 pub mod endpoint_slices;
@@ -10,6 +11,7 @@ mod image;
 mod members;
 mod resize;
 mod running;
+mod stranded;
 mod unstartable;
 mod volumes;
 
@@ -38,7 +40,7 @@ use crate::build::{self, Blueprint, Desired, Kind, immutable, platform};
 use crate::k8s::Key;
 use crate::k8s::request::{self, APPLY};
 use crate::k8s::retry::Retry;
-pub use apply::classify;
+pub use apply::{check_still_wanted, classify};
 use running::{check_cluster_mode, keeps_threads};
 
 /// The namespace and users' ConfigMaps are not watched, so a change is seen this much later at most.
@@ -195,7 +197,12 @@ impl<'a> Resources<'a> {
             revision: state.revision.clone(),
             ..Applied::default()
         };
-        if resource.spec.as_ref().is_ok_and(|spec| spec.paused) || self.context.is_blind(self.key) {
+        if resource.spec.as_ref().is_ok_and(|spec| spec.paused) {
+            return Ok(applied);
+        }
+        if self.context.is_blind(self.key) {
+            let cure = "nothing is applied while the operator cannot watch pods, Services or StatefulSets; see the condition Permitted".into();
+            applied.problems.push(Problem { reason: "MissingRights", field: "spec".into(), cure });
             return Ok(applied);
         }
         // First, and whatever the spec: a Service may select this label.
@@ -298,10 +305,11 @@ impl<'a> Resources<'a> {
                         .apply_stateful_set(state, blueprint, &variables, problems, lacks)
                         .await;
                     applied.pods_held_back = !gather(result, problems)?;
-                    gather(
-                        self.keep_connection_secret(state, blueprint, &variables).await,
-                        problems,
-                    )?;
+                    // Or applications would be sent, with their password, to somebody else's Service.
+                    if blueprint.service == spec.service_name(blueprint.name) {
+                        let kept = self.keep_connection_secret(state, blueprint, &variables).await;
+                        gather(kept, problems)?;
+                    }
                 }
             }
         }
@@ -399,16 +407,11 @@ impl<'a> Resources<'a> {
                     || object.metadata.deletion_timestamp.is_some()
                     || self.is_mounted(kind, &name))
                 {
-                    gather(
-                        self.delete(kind, &object, PropagationPolicy::Background).await,
-                        problems,
-                    )?;
-                    self.publish(events::object(
-                        "Removed",
-                        kind,
-                        &name,
-                        "the spec no longer asks for it",
-                    ));
+                    let deleted = self.delete(kind, &object, PropagationPolicy::Background).await;
+                    if gather(deleted, problems)? {
+                        let why = "the spec no longer asks for it";
+                        self.publish(events::object("Removed", kind, &name, why));
+                    }
                 }
             }
         }

@@ -9,7 +9,7 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Failure, Resources};
+use super::{Failure, Resources, classify};
 use crate::build::pod::CONTAINER;
 use crate::instance::state::{KubeState, pods, sizing};
 use crate::instance::status::events;
@@ -50,7 +50,7 @@ impl Resources<'_> {
     ) -> Result<(), Failure> {
         let (name, wanted) = (pod.name_any(), sizing::wanted_resources(spec));
         let digest = state.revision.as_ref().and_then(|revision| revision.digest.as_ref());
-        let began = *self.resizing.entry(pods::id(pod).uid).or_insert_with(Instant::now);
+        let uid = pods::id(pod).uid;
         let mut conditions =
             pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
         let has = |resources| sizing::compare(&wanted, resources, f64::eq);
@@ -66,9 +66,10 @@ impl Resources<'_> {
             return Ok(());
         } else if conditions.any(|condition| condition.reason.as_deref() == Some("Infeasible")) {
             "its node is too small".into()
-        } else if began.elapsed() > PATIENCE {
+        } else if self.resizing.get(&uid).is_some_and(|asked| asked.elapsed() > PATIENCE) {
             "its node has not made room".into()
         } else if has(pods::container(pod).and_then(|server| server.resources.as_ref())) {
+            self.resizing.entry(uid).or_insert_with(Instant::now);
             return Ok(());
         } else {
             self.patch_pod(pod, "annotations", json!({keys::SPEC_DIGEST: RESIZING})).await?;
@@ -77,6 +78,8 @@ impl Resources<'_> {
             );
             let (api, params) = (self.context.api::<Pod>(self.key), PatchParams::default());
             match APPLY.write(api.patch_subresource("resize", &name, &params, &patch)).await {
+                // No reason to replace a pod.
+                Err(error) if error.is_server_fault() => return Err(classify("Pod", &name, error)),
                 // Kubernetes before 1.33 does not know the path.
                 Err(error) if error.is_refusal() || error.is_stale_view() => error.to_string(),
                 Err(error) => return Err(Failure::Passing(error)),

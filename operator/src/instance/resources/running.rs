@@ -10,9 +10,8 @@ use crate::instance::state::{KubeState, pods};
 /// One that runs with the server's own number of threads keeps that, until its memory limit is
 /// lowered: a derived number could be much less.
 pub fn keeps_threads(state: &KubeState, spec: &DragonflySpec) -> bool {
-    let has_served =
-        state.resource.status.record.as_ref().is_some_and(|record| record.master.is_some())
-            || state.pods.iter().any(|(_, pod)| pods::has_condition(pod, "Ready"));
+    let has_served = state.resource.status.has_served()
+        || state.pods.iter().any(|(_, pod)| pods::has_condition(pod, "Ready"));
     let is_refused = state
         .pods
         .iter()

@@ -122,7 +122,7 @@ impl Resources<'_> {
             return Ok(());
         };
         let (status, lost_since) = (&state.resource.status, std::mem::take(&mut self.lost_since));
-        let serves = status.condition(condition::AVAILABLE).is_some_and(|it| it.status == "True");
+        let serves = status.holds(condition::AVAILABLE);
         for (_, pod) in state.pods.iter().filter(|(_, pod)| pods::unscheduled(pod).is_some()) {
             self.look_again(NODE_POLL);
             let name = pod.name_any();

@@ -8,7 +8,7 @@ mod pod_sync;
 mod wanted;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use kube::ResourceExt;
@@ -84,7 +84,7 @@ impl ServerConfig {
     }
 
     fn tasks(&self) -> MutexGuard<'_, BTreeMap<String, SyncTask>> {
-        self.tasks.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::k8s::lock(&self.tasks)
     }
 
     /// Reads what is wanted, again whenever it may have changed.

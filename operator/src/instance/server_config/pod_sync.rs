@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use dragonfly_api::{PodId, keys};
@@ -147,7 +147,7 @@ impl PodSync {
     }
 
     pub fn last_good(&self) -> MutexGuard<'_, LastGood> {
-        self.last_good.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::k8s::lock(&self.last_good)
     }
 
     pub async fn push(&mut self, wanted: &Wanted) -> SyncReport {

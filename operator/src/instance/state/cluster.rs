@@ -1,7 +1,7 @@
 //! A `DragonflyCluster` as it is stored, and what its loops share with those of its shards.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use dragonfly_api::{
@@ -16,7 +16,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
 use super::{Context, Stored, pods, stored};
-use crate::k8s::Key;
+use crate::k8s::{Key, lock};
 
 const ASK_AGAIN: Duration = Duration::from_millis(250);
 
@@ -104,10 +104,6 @@ pub struct Shards {
     keyrings: Mutex<HashMap<Key, watch::Receiver<Keyring>>>,
     /// By cluster.
     clearances: Mutex<HashMap<Key, Arc<Clearance>>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Shards {

@@ -4,7 +4,7 @@
 //! always kept it out, unless it has had one before. This outlasts the tasks, which end with a term.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -17,7 +17,7 @@ pub struct Reached(Mutex<HashMap<String, Instant>>);
 
 impl Reached {
     fn lock(&self) -> MutexGuard<'_, HashMap<String, Instant>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::k8s::lock(&self.0)
     }
 
     pub fn contains(&self, uid: &str) -> bool {

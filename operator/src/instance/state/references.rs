@@ -55,9 +55,7 @@ pub async fn fetch(
 ) -> Result<Result<Variables, Vec<Problem>>, request::Error> {
     let mut stores = BTreeMap::new();
     let (mut variables, mut problems) = (Variables::new(), Vec::new());
-    let generated = spec
-        .password(&key.name)
-        .filter(|_| spec.authentication.as_ref().is_some_and(|auth| auth.generate_password));
+    let generated = spec.password(&key.name).filter(|_| spec.generates_password());
     let generated = generated.map(|selector| references::Reference {
         field: password_field(spec).into(),
         store: Store::Secret,
@@ -117,7 +115,7 @@ pub async fn fetch(
 }
 
 pub fn password_field(spec: &DragonflySpec) -> &'static str {
-    match spec.authentication.as_ref().is_some_and(|auth| auth.generate_password) {
+    match spec.generates_password() {
         true => "spec.authentication.generatePassword",
         false => "spec.authentication.passwordFromSecret",
     }
@@ -221,14 +219,14 @@ async fn get(
     }))
 }
 
+pub const ABSENT: &str = "does not exist in this namespace";
+
 fn missing(store: Store, name: &str, key: &str, field: &str, exists: bool) -> Problem {
     let cure = match exists {
         true => {
             format!("{store:?} {name:?} has no key {key:?}; add the key, or correct this field")
         }
-        false => format!(
-            "{store:?} {name:?} does not exist in this namespace; create it, or correct this field"
-        ),
+        false => format!("{store:?} {name:?} {ABSENT}; create it, or correct this field"),
     };
     let reason = if store == Store::Secret { "SecretMissing" } else { "ConfigMapMissing" };
     Problem { reason, field: field.into(), cure }

@@ -1,7 +1,7 @@
 //! What an instance's loops tell one another, so that none needs to import another.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use dragonfly_api::{Problem, UserOnPod};
@@ -96,7 +96,7 @@ impl UserReports {
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<Key, ByUser>> {
-        self.by_instance.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::k8s::lock(&self.by_instance)
     }
 
     pub fn get(&self, instance: &Key, user: &str) -> Option<UserReport> {

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 
 use super::{KubeState, pods, snapshot_location};
 use crate::build::admin_port::TLS_REPLICATION;
-use crate::build::pod::{SNAPSHOT_VOLUME, TIERING_VOLUME, replaces_container, spec_digest};
+use crate::build::pod::{SNAPSHOT_VOLUME, TIERING_VOLUME, spec_digest};
 
 /// What `kubectl rollout restart statefulset` puts in the template.
 const KUBECTL_RESTART: &str = "kubectl.kubernetes.io/restartedAt";
@@ -33,7 +33,7 @@ pub fn wanted(spec: &DragonflySpec, state: &KubeState) -> Revision {
     template.restarts.remove(keys::RESTART);
     let restart = state.resource.annotations().get(keys::RESTART);
     template.restarts.extend(restart.map(|request| (keys::RESTART, request.clone())));
-    let is_ours = !spec.args.iter().any(|arg| arg == TLS_REPLICATION) && !replaces_container(spec);
+    let is_ours = !spec.args.iter().any(|arg| arg == TLS_REPLICATION) && !spec.replaces_container();
     let pvcs = [
         spec.snapshot
             .as_ref()

@@ -10,7 +10,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 
 use super::{KubeState, pods, revision};
-use crate::build::pod::{fixed_digest, replaces_container};
+use crate::build::pod::fixed_digest;
 use crate::build::sizing::{
     DERIVED, default_maxmemory, fits, memory_limit, parse_size, safe_maxmemory,
 };
@@ -110,7 +110,7 @@ impl KubeState {
             && compare(&wanted_resources(spec), has, f64::ge)
             && pods::is_running(pod)
             && !reads_resources
-            && !replaces_container(spec)
+            && !spec.replaces_container()
     }
 
     /// Whether the pod must be replaced.

@@ -2,8 +2,8 @@
 //! the rest is in an annotation, with the same compare-and-swap.
 
 use dragonfly_api::{DragonflyStatus, keys};
+use kube::ResourceExt;
 use kube::api::{Api, ObjectMeta, Patch};
-use kube::{Resource, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -44,11 +44,7 @@ pub async fn write(
     lane: &Lane,
 ) -> Result<Stored, Error> {
     let api: Api<Served> = context.api(key);
-    let metadata = json!({"name": key.name, "resourceVersion": seen.resource_version()});
-    let body = json!({"apiVersion": Stored::api_version(&()), "kind": Stored::kind(&()), "metadata": metadata, "status": status});
-    let mut written = lane
-        .write(api.replace_subresource("status", &key.name, &Default::default(), &body))
-        .await?;
+    let mut written = lane.write_status(&api, &seen.metadata, status).await?;
     let is_dropped = has_only_phase(&written.status) && !has_only_phase(status);
     if is_dropped || written.annotations().contains_key(keys::STATUS) {
         let annotation = is_dropped.then(|| {

@@ -1,10 +1,11 @@
 //! Removes each guard in a copy of the sources, and expects the simulation to notice.
 //! `guards [WORD]` tries only those whose names hold the word.
 
+use std::collections::BTreeSet;
 use std::error::Error;
 use std::fs;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Output};
 
 const ELECTION: &str = "planner/src/master/election.rs";
 const RANKING: &str = "planner/src/master/ranking.rs";
@@ -94,6 +95,17 @@ const IN_A_CLUSTER: &[Guard] = &[
     ("cluster: a lost map is no guess", REBUILD, "all.offer(&both(&claims, &|_| &claimed - &disputed));", "all.fill(seen.wanted);"),
 ];
 
+fn simulate(copy: &Path, histories: &[&str]) -> std::io::Result<Output> {
+    Command::new("cargo")
+        .args(["run", "--quiet", "--offline", "--package=dragonfly-simulation", "--bin=simulate"])
+        .args((!histories.contains(&"--pass")).then_some("--no-default-features"))
+        .arg("--")
+        .args(histories)
+        .env("CARGO_TARGET_DIR", copy.join("target"))
+        .current_dir(copy)
+        .output()
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let copy = root.join("target/guards");
@@ -113,10 +125,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     Command::new("cp").arg("-a").args(sources).arg(&copy).current_dir(&root).status()?;
 
     let word = std::env::args().nth(1).unwrap_or_default();
-    let mut missed = 0;
+    let (mut missed, mut controlled) = (0, BTreeSet::new());
     let planner = GUARDS.iter().map(|guard| (guard, &["40000"][..]));
-    let all = planner.chain(IN_THE_PASS.iter().map(|guard| (guard, &["--pass", "300"][..])));
-    let all = all.chain(IN_A_CLUSTER.iter().map(|guard| (guard, &["--cluster", "20000"][..])));
+    let all = planner.chain(IN_A_CLUSTER.iter().map(|guard| (guard, &["--cluster", "20000"][..])));
+    let all = all.chain(IN_THE_PASS.iter().map(|guard| (guard, &["--pass", "300"][..])));
     for ((name, file, text, stand_in), histories) in
         all.filter(|((name, ..), _)| name.contains(&word))
     {
@@ -124,23 +136,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         if source.matches(text).count() != 1 {
             return Err(format!("\"{name}\": {file} must hold `{text}` exactly once").into());
         }
+        // Or a failure that no guard causes would pass for every one's.
+        if controlled.insert(histories) && !simulate(&copy, histories)?.status.success() {
+            return Err(format!("{histories:?} fails with every guard in place").into());
+        }
         fs::write(copy.join(file), source.replace(text, stand_in))?;
-        let run = [
-            "run",
-            "--quiet",
-            "--offline",
-            "--package",
-            "dragonfly-simulation",
-            "--bin",
-            "simulate",
-            "--",
-        ];
-        let output = Command::new("cargo")
-            .args(run)
-            .args(histories)
-            .env("CARGO_TARGET_DIR", copy.join("target"))
-            .current_dir(&copy)
-            .output()?;
+        let output = simulate(&copy, histories)?;
         fs::write(copy.join(file), source)?;
         match String::from_utf8(output.stdout)?.lines().find(|line| line.starts_with("seed ")) {
             Some(verdict) => println!("caught  {name}: {verdict:.90}"),

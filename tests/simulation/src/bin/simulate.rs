@@ -7,11 +7,13 @@ use dragonfly_simulation::Subject;
 
 fn main() -> ExitCode {
     let mut words = std::env::args().skip(1).peekable();
-    let subject = match words.next_if(|word| word == "--pass" || word == "--cluster").as_deref() {
-        Some("--pass") => Subject::Pass,
-        Some(_) => Subject::Cluster,
-        None => Subject::Planner,
-    };
+    let flags = [
+        ("--cluster", Subject::Cluster),
+        #[cfg(feature = "pass")]
+        ("--pass", Subject::Pass),
+    ];
+    let named = flags.into_iter().find(|(flag, _)| words.next_if(|word| word == flag).is_some());
+    let subject = named.map_or(Subject::Planner, |(_, subject)| subject);
     let numbers: Result<Vec<u64>, _> = words.map(|number| number.parse()).collect();
     let (count, first) = match numbers.as_deref() {
         Ok([count]) => (*count, 0),

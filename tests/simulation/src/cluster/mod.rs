@@ -60,12 +60,11 @@ struct World {
 
 /// Plays one history, and gives its story if it fails.
 pub fn play(seed: u64) -> Result<(), String> {
-    World::new(seed, None).run().or_else(|_| {
+    World::new(seed, None).run().map_err(|first| {
         let mut world = World::new(seed, Some(String::new()));
-        world.run().map_err(|Violation(broken)| {
-            let story = world.story.unwrap_or_default();
-            format!("{:?}\n{story}\nseed {seed}: {broken}\nreplay it with: ./dev simulate --cluster 1 {seed}", world.danger)
-        })
+        let Violation(broken) = world.run().err().unwrap_or(first);
+        let story = world.story.unwrap_or_default();
+        format!("{:?}\n{story}\nseed {seed}: {broken}\nreplay it with: ./dev simulate --cluster 1 {seed}", world.danger)
     })
 }
 

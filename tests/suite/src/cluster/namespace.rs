@@ -180,6 +180,16 @@ impl Namespace {
         Ok(objects)
     }
 
+    pub async fn cluster_ip(&self, service: &str) -> Result<String> {
+        Ok(text(&self.get("Service", service).await?["spec"]["clusterIP"]))
+    }
+
+    /// Enforces the restricted Pod Security profile.
+    pub async fn restrict(&self) -> Result<()> {
+        let label = "pod-security.kubernetes.io/enforce=restricted";
+        self.kubectl(&format!("label namespace {} {label}", self.name)).await.map(drop)
+    }
+
     /// The pods that a Service sends clients to, sorted.
     pub async fn endpoints(&self, service: &str) -> Result<Vec<String>> {
         let slices =

@@ -28,6 +28,10 @@ pub fn manifest(name: &str, mut spec: Value) -> Value {
     json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "Dragonfly", "metadata": {"name": name}, "spec": spec})
 }
 
+pub fn user_manifest(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "DragonflyUser", "metadata": {"name": name}, "spec": spec})
+}
+
 /// `spec.authentication` for the key `password` of the Secret `auth`.
 pub fn password() -> Value {
     json!({"passwordFromSecret": {"name": "auth", "key": "password"}})
@@ -229,9 +233,7 @@ impl Instance {
     }
 
     pub async fn cluster_ip(&self) -> Result<String> {
-        Ok(text(
-            &self.namespace.get("Service", &self.service_name().await?).await?["spec"]["clusterIP"],
-        ))
+        self.namespace.cluster_ip(&self.service_name().await?).await
     }
 
     /// Through the Service.

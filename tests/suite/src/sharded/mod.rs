@@ -6,14 +6,17 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use dragonfly_api::{DragonflyClusterStatus, MigrationPhase, SlotMap, shard_name};
+use dragonfly_api::{
+    DragonflyCluster, DragonflyClusterStatus, MigrationPhase, SlotMap, shard_name,
+};
 use fastrand::Rng;
+use kube::runtime::wait::await_condition;
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use crate::cluster::{Namespace, text};
-use crate::eventually;
+use crate::cluster::Namespace;
 use crate::instance::{Instance, signal};
+use crate::{DEADLINE, eventually};
 pub use load::{Client, Load, Tally, slot};
 
 /// About how long a migration of few keys takes.
@@ -96,11 +99,16 @@ impl Sharded {
 
     /// Gives the source and the target.
     pub async fn await_phase(&self, phase: MigrationPhase) -> Result<(usize, usize)> {
-        eventually(&format!("a migration is {phase:?}"), async || {
-            let migration = self.map().await?.migration.filter(|it| it.phase == phase);
-            migration.map(|it| (it.source.shard, it.target.shard)).context("none is")
-        })
-        .await
+        let api = kube::Api::namespaced(self.namespace.client.clone(), &self.namespace.name);
+        let ends = |it: Option<&DragonflyCluster>| {
+            let moving = it?.status.as_ref()?.slot_map.as_ref()?.migration.as_ref()?;
+            (moving.phase == phase).then_some((moving.source.shard, moving.target.shard))
+        };
+        // A phase can be over between two polls.
+        let is_in = |it: Option<&DragonflyCluster>| ends(it).is_some();
+        let seen = timeout(DEADLINE, await_condition(api, &self.name, is_in)).await;
+        ends(seen.with_context(|| format!("no migration is {phase:?}"))??.as_ref())
+            .context("it is gone")
     }
 
     /// Waits until just so many shards have slots. Each migration has a deadline of its own.
@@ -162,7 +170,7 @@ impl Sharded {
     }
 
     pub async fn cluster_ip(&self) -> Result<String> {
-        Ok(text(&self.namespace.get("Service", &self.name).await?["spec"]["clusterIP"]))
+        self.namespace.cluster_ip(&self.name).await
     }
 
     /// It starts from the cluster's Service.

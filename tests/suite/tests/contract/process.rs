@@ -81,7 +81,11 @@ impl Server {
     }
 
     pub async fn await_start(&self) -> Result<()> {
-        eventually("it answers", async || self.admin().await?.run("PING").await).await
+        eventually("it answers", async || match self.admin().await?.run("PING").await {
+            Err(error) if error.to_string().contains("NOAUTH") => Ok(()),
+            other => other,
+        })
+        .await
     }
 
     pub async fn plain() -> Result<Self> {

@@ -25,6 +25,7 @@ struct Pod {
     template: Value,
     /// Of the scripts that go on in the background.
     groups: Vec<u32>,
+    env: Vec<(&'static str, &'static str)>,
 }
 
 const SHUT: [(&str, &str); 1] = [("DFLY_maxclients", "0")];
@@ -34,7 +35,7 @@ impl Pod {
         let spec = serde_json::from_value(spec)?;
         let set = build::stateful_set(Blueprint::new("cache", &spec), &Default::default(), 0);
         let template = set.ok().context("the spec is refused")?.body["spec"]["template"].take();
-        Ok(Self { server, shell, template, groups: Vec::new() })
+        Ok(Self { server, shell, template, groups: Vec::new(), env: Vec::new() })
     }
 
     fn command(&self, words: &Value) -> Result<Command> {
@@ -66,7 +67,7 @@ impl Pod {
         command
             .env("KUBERNETES_SERVICE_HOST", HOST)
             .env("KUBERNETES_SERVICE_PORT", free_port().to_string());
-        command.stdout(Stdio::null()).process_group(0);
+        command.envs(self.env.clone()).stdout(Stdio::null()).process_group(0);
         Ok(command)
     }
 
@@ -88,9 +89,7 @@ impl Pod {
     }
 
     async fn setting(&self, name: &str) -> Result<String> {
-        let (_, value): (String, String) =
-            self.server.admin().await?.ask(&format!("CONFIG GET {name}")).await?;
-        Ok(value)
+        self.server.admin().await?.setting(name).await
     }
 
     async fn await_setting(&self, name: &str, holds: impl Fn(&str) -> bool) -> Result<String> {
@@ -158,6 +157,7 @@ macro_rules! under_both {
 
 under_both! {
     a_shut_server_is_alive_but_not_ready,
+    a_protected_port_takes_only_the_password,
     a_master_fences_itself_only_once_the_operator_is_silent,
     a_script_that_is_killed_is_started_again,
     a_master_that_stops_shuts_its_door_only_if_it_has_a_replica,
@@ -175,6 +175,17 @@ async fn a_shut_server_is_alive_but_not_ready(shell: Shell) -> Result<()> {
     assert!(pod.run("readinessProbe").await?);
     pod.server.kill();
     assert!(!pod.run("livenessProbe").await?);
+    Ok(())
+}
+
+async fn a_protected_port_takes_only_the_password(shell: Shell) -> Result<()> {
+    let server =
+        Server::start(&[("DFLY_requirepass", "sesame")], &["--admin_nopass=false"]).await?;
+    let mut pod = Pod::new(shell, server, json!({}))?;
+    for (password, passes) in [("sesame", true), ("wrong", false)] {
+        pod.env = vec![("ADMIN_PORT_NEEDS", "password"), ("DFLY_requirepass", password)];
+        assert_eq!(pod.run("livenessProbe").await?, passes);
+    }
     Ok(())
 }
 

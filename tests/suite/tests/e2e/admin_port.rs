@@ -53,8 +53,9 @@ async fn protection_goes_on_takes_a_new_password_and_goes_off_without_loss() -> 
         operator.start().await?;
         cache.await_replaced(&before).await?;
         assert_eq!(cache.admin_password("cache-0").await?.as_deref(), Some(second));
-        cache.check_lossless(load).await?;
+        let written = cache.check_lossless(load).await?.acknowledged;
         cache.survive_a_crash(0..0).await?;
+        cache.await_keys(written.iter().copied()).await?;
 
         let (before, load) = (
             cache.uids().await?,
@@ -92,7 +93,9 @@ async fn with_tls_it_goes_on_fails_over_and_goes_off_without_loss() -> Result<()
                 }
                 let status = cache.status().await?;
                 ensure!(
-                    status.phase.as_deref() == Some("Ready") && ended(&status),
+                    status.holds("Ready")
+                        && status.phase.as_deref() == Some("Ready")
+                        && ended(&status),
                     "{:?}",
                     status.conditions
                 );
@@ -101,6 +104,7 @@ async fn with_tls_it_goes_on_fails_over_and_goes_off_without_loss() -> Result<()
             .await
         };
         let check_written = async |port| {
+            ensure!(!acknowledged.lock().unwrap().is_empty(), "nothing was written");
             cache
                 .on_every_pod("every write is there", async |pod| {
                     let members = ask(&cache.ip(pod).await?, port, "SMEMBERS written").await?;

@@ -5,10 +5,10 @@ use dragonfly_suite::backups::add_keys;
 use dragonfly_suite::bucket_proxy::{Fault, Proxy};
 use dragonfly_suite::cluster::Namespace;
 use dragonfly_suite::instance::Instance;
+use dragonfly_suite::plugin::says;
 use serde_json::json;
 
 use crate::backups::stored;
-use crate::plugin::says;
 use crate::{alone, scenario};
 
 pub async fn behind_proxy(namespace: &Namespace, replicas: u32) -> Result<(Instance, Proxy)> {

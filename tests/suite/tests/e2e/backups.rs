@@ -7,11 +7,11 @@ use dragonfly_suite::bucket_proxy::{Fault, Proxy};
 use dragonfly_suite::cluster::Namespace;
 use dragonfly_suite::instance::{Instance, manifest, password};
 use dragonfly_suite::pki::Certificate;
+use dragonfly_suite::plugin::says;
 use dragonfly_suite::velero::{Backup, Restore};
 use dragonfly_suite::{eventually, s3};
 use serde_json::json;
 
-use crate::plugin::says;
 use crate::scenario;
 
 /// The ids of the folders that have a manifest, oldest first.
@@ -59,7 +59,7 @@ async fn bad_input_is_refused_with_its_cure() -> Result<()> {
 async fn a_schedule_backs_up_a_protected_instance_through_a_private_ca_and_tests_that() -> Result<()>
 {
     scenario("scheduled", async |namespace| {
-        namespace.kubectl(&format!("label namespace {} pod-security.kubernetes.io/enforce=restricted", namespace.name)).await?;
+        namespace.restrict().await?;
         let authority = Certificate::new(None).await?;
         let proxy = Proxy::start(Some(&Certificate::new(Some(&authority)).await?)).await?;
         namespace.secret("ca", authority.secret()?).await?;

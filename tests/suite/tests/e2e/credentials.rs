@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use dragonfly_suite::cluster::Namespace;
-use dragonfly_suite::instance::{Instance, claim, password};
+use dragonfly_suite::instance::{Instance, claim, password, user_manifest};
 use dragonfly_suite::pki::Certificate;
+use dragonfly_suite::sharded::Sharded;
 use dragonfly_suite::velero::{Backup, Restore};
 use dragonfly_suite::{eventually, throughout};
 use redis::IntoConnectionInfo;
@@ -16,7 +17,7 @@ use crate::scenario;
 fn user(mut spec: Value) -> Value {
     (spec["instanceSelector"], spec["connectionSecret"]) = (json!({}), json!({}));
     spec["rules"] = json!(["~*", "+@read", "+ping", "+hello", "+select", "+echo"]);
-    json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "DragonflyUser", "metadata": {"name": "app"}, "spec": spec})
+    user_manifest("app", spec)
 }
 
 /// Waits until the Secret's URI, as a client library reads it, has this password and logs in.
@@ -156,6 +157,53 @@ async fn a_connection_secret_follows_the_ca() -> Result<()> {
                 assert!(namespace.secret_text(secret, "uri").await?.starts_with("rediss://"));
             }
         }
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn no_connection_secret_leads_to_a_service_of_somebody_elses() -> Result<()> {
+    scenario("taken-name", async |namespace| {
+        namespace.kubectl("create service clusterip taken --tcp=6379").await?;
+        let cache = Instance::with_keys(namespace, json!({"connectionSecret": {}})).await?;
+        namespace.apply(user(json!({"generatePassword": true}))).await?;
+        generated(namespace, "app-connection").await?;
+        let lead_to = async |service: &str| {
+            for secret in ["cache-connection", "app-connection"] {
+                let host = namespace.secret_text(secret, "host").await?;
+                ensure!(host.starts_with(&format!("{service}.")), "{secret} has {host}");
+            }
+            Ok(())
+        };
+        cache.edit(json!({"serviceSpec": {"name": "taken"}})).await?;
+        cache.await_reason("SpecApplied", "NameConflict").await?;
+        dragonfly_suite::throughout(std::time::Duration::from_secs(2), async || {
+            lead_to("cache").await
+        })
+        .await?;
+        namespace.kubectl("delete service taken").await?;
+        eventually("they follow the new Service", async || lead_to("taken").await).await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_clusters_connection_secret_outlasts_its_password_secret() -> Result<()> {
+    scenario("kept-password", async |namespace| {
+        namespace.secret("auth", json!({"password": "first"})).await?;
+        let template = json!({"replicas": 0, "authentication": password(), "connectionSecret": {}});
+        let big =
+            Sharded::create(namespace, "big", json!({"shards": 1, "template": template})).await?;
+        generated(namespace, "big-connection").await?;
+        namespace.kubectl("delete secret auth").await?;
+        eventually("the cluster says so itself", async || {
+            let message = big.await_reason("SpecApplied", "SecretMissing").await?;
+            ensure!(message.starts_with("spec.template.authentication"), "{message}");
+            Ok(())
+        })
+        .await?;
+        assert_eq!(namespace.secret_text("big-connection", "password").await?, "first");
         Ok(())
     })
     .await

@@ -4,10 +4,10 @@ use anyhow::{Context, Result, ensure};
 use dragonfly_suite::cluster::{Namespace, lab, lab_state, run};
 use dragonfly_suite::faults::Firewall;
 use dragonfly_suite::instance::{Instance, claim, memory_limit, password};
+use dragonfly_suite::plugin::plugin;
 use dragonfly_suite::{announce, eventually};
 use serde_json::{Value, json};
 
-use crate::plugin::plugin;
 use crate::{alone, scenario};
 
 /// Waits until it names one problem, with these words for the cause, the evidence and the fix.

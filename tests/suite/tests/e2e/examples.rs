@@ -37,7 +37,7 @@ async fn every_example_becomes_ready() -> Result<()> {
     .await
 }
 
-fn example(file: &str) -> Result<Value> {
+pub fn example(file: &str) -> Result<Value> {
     Ok(serde_saphyr::from_str(&std::fs::read_to_string(repository(&format!(
         "examples/gitops/{file}"
     )))?)?)

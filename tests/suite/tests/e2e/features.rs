@@ -82,12 +82,7 @@ async fn an_emulated_cluster_with_its_settings_in_arguments() -> Result<()> {
 #[tokio::test]
 async fn a_lone_restricted_pod_keeps_its_keys_on_a_claim() -> Result<()> {
     scenario("lone", async |namespace| {
-        namespace
-            .kubectl(&format!(
-                "label namespace {} pod-security.kubernetes.io/enforce=restricted",
-                namespace.name
-            ))
-            .await?;
+        namespace.restrict().await?;
         let carts = deploy(namespace, shape("lone-restricted")?).await?;
         carts.write_everywhere(0..100).await?;
         assert_eq!(namespace.find("PodDisruptionBudget", "carts").await?, None);

@@ -40,6 +40,7 @@ async fn a_policy_that_admits_the_operator_node_by_node_deposes_no_master() -> R
             assert!(
                 cache.await_reason("Available", "AdminPortBlocked").await?.contains("port 9999")
             );
+            assert_eq!(cache.status().await?.phase.as_deref(), Some("Ready"));
             master.lower().await?;
             cache.whole().await?;
             if let Some(load) = load {

@@ -18,7 +18,7 @@ async fn begin(cache: &Instance) -> Result<String> {
     let successor = cache.replicas().await?.remove(0);
     cache.request("switchover", &successor).await?;
     eventually("the Service has moved", async || {
-        ensure!(cache.endpoints().await? == [successor.clone()]);
+        ensure!(cache.endpoints().await? == [successor.as_str()]);
         Ok(successor.clone())
     })
     .await
@@ -85,7 +85,7 @@ async fn the_service_goes_back_if_the_successor_hangs_before_its_promotion() -> 
         signal(&process, "STOP").await?;
         cache.await_event("ChangeCalledOff").await?;
         eventually("the Service leads to the master", async || {
-            ensure!(cache.endpoints().await? == [old.clone()]);
+            ensure!(cache.endpoints().await? == [old.as_str()]);
             Ok(())
         })
         .await?;

@@ -3,12 +3,12 @@
 use anyhow::{Result, ensure};
 use dragonfly_suite::cluster::{Namespace, text};
 use dragonfly_suite::instance::Instance;
+use dragonfly_suite::plugin::says;
 use dragonfly_suite::{eventually, upstream};
 use futures::FutureExt;
 use serde_json::{Value, json};
 
 use crate::alone;
-use crate::plugin::says;
 use crate::rights::go_operators_rules;
 
 const CRD: &str = "crd dragonflies.dragonflydb.io";

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use dragonfly_api::limits;
 use dragonfly_suite::eventually;
-use dragonfly_suite::instance::Instance;
+use dragonfly_suite::instance::{Instance, user_manifest};
 use serde_json::json;
 
 use crate::alone;
@@ -17,7 +17,7 @@ async fn a_user_too_many_waits_for_room() -> Result<()> {
         let spec = json!({"instanceSelector": {}, "passwordFromSecret": {"name": "app", "key": "password"}});
         let name = |number| format!("user-{number:03}");
         for number in 0..=limits::USERS {
-            namespace.create_now(&json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "DragonflyUser", "metadata": {"name": name(number)}, "spec": spec})).await?;
+            namespace.create_now(&user_manifest(&name(number), spec.clone())).await?;
         }
         let (cache, last) = (Instance::create(namespace, "cache", json!({})).await?, name(limits::USERS));
         cache.whole().await?;

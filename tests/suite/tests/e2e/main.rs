@@ -52,6 +52,8 @@ mod snapshots;
 mod stalls;
 mod standby;
 mod takeover;
+mod tiering;
+mod tools;
 mod unstartable;
 mod upgrade;
 mod users;
@@ -116,13 +118,12 @@ async fn in_namespace(
     if !matches!(outcome, Ok(Ok(()))) {
         namespace.explain().await;
     }
-    put_back().await?;
-    namespace.remove().await?;
+    let cleaned = put_back().await.and(namespace.remove().await);
     // The runner's own times include the wait for a turn.
     announce(format!("{} took {:.0?}", namespace.name, began.elapsed()));
     // And it tells of an error only when all have ended.
     if let Ok(Err(error)) = &outcome {
         announce(format!("{} failed: {error:#}", namespace.name));
     }
-    outcome.unwrap_or_else(|panic| resume_unwind(panic))
+    outcome.unwrap_or_else(|panic| resume_unwind(panic)).and(cleaned)
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use dragonfly_suite::cluster::{OPERATOR_NAMESPACE, items, lab_state, run, spawn, text};
-use dragonfly_suite::instance::{Instance, claim};
+use dragonfly_suite::instance::{Instance, claim, user_manifest};
 use dragonfly_suite::pki::Certificate;
 use dragonfly_suite::sharded::Sharded;
 use dragonfly_suite::{backups, eventually, repository};
@@ -50,10 +50,14 @@ fn job(monitor: &Value, namespace: &str) -> Result<Value> {
     )
 }
 
-/// Waits until a query has an answer.
 async fn answer(query: &str) -> Result<()> {
+    answer_at(ADDRESS, query).await
+}
+
+/// Waits until a query has an answer.
+pub async fn answer_at(address: &str, query: &str) -> Result<()> {
     eventually(&format!("{query} has data"), async || {
-        let (url, form) = (format!("http://{ADDRESS}/api/v1/query"), format!("query={query}"));
+        let (url, form) = (format!("http://{address}/api/v1/query"), format!("query={query}"));
         let reply: Value = serde_json::from_str(
             &run("curl", &["-sS", &url, "--data-urlencode", &form], "").await?,
         )?;
@@ -77,7 +81,8 @@ async fn every_alert_links_to_its_entry_in_the_runbook() -> Result<()> {
         for (alert, entry) in alerts.iter().zip(&entries) {
             let link = text(&alert["annotations"]["runbook_url"]);
             let (url, anchor) = link.split_once('#').context("no anchor")?;
-            let page = run("curl", &["-fsS", url], "").await?;
+            let page = eventually("it is served", async || run("curl", &["-fsSm5", url], "").await)
+                .await?;
             assert!(page.contains(&format!(r#"<h2 id="{anchor}">{entry}<"#)), "{link}");
         }
         Ok(())
@@ -115,7 +120,7 @@ async fn a_failover_fires_its_alert_and_fills_the_panels() -> Result<()> {
         let spec = json!({"replicas": 2, "snapshot": {"persistentVolumeClaimSpec": claim(), "cron": "0 0 1 1 *"}});
         let cache = Instance::with_keys(namespace, spec).await?;
         let user = json!({"instanceSelector": {"matchExpressions": [{"key": "dragonflydb.io/cluster", "operator": "DoesNotExist"}]}, "passwordFromSecret": {"name": "missing", "key": "password"}});
-        namespace.apply(json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "DragonflyUser", "metadata": {"name": "app"}, "spec": user})).await?;
+        namespace.apply(user_manifest("app", user)).await?;
         cache.request("snapshot", "1").await?;
         let ours = format!(r#"namespace="{}""#, namespace.name);
         answer(&format!("time() - dragonfly_operator_instance_snapshot_timestamp_seconds{{{ours}}} < 600")).await?;

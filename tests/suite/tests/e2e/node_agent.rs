@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use dragonfly_suite::cluster::{Namespace, SMALL_SERVER, lab, lab_state, text};
+use dragonfly_suite::cluster::{Namespace, SMALL_SERVER, lab, lab_state};
 use dragonfly_suite::instance::Instance;
 use dragonfly_suite::{DEADLINE, eventually, throughout};
 use serde_json::json;
@@ -57,10 +57,6 @@ impl Client {
     }
 }
 
-async fn cluster_ip(namespace: &Namespace, service: &str) -> Result<String> {
-    Ok(text(&namespace.get("Service", service).await?["spec"]["clusterIP"]))
-}
-
 #[tokio::test]
 #[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]
 async fn clients_of_a_lost_master_are_freed_and_all_others_are_left_alone() -> Result<()> {
@@ -90,11 +86,11 @@ async fn clients_of_a_lost_master_are_freed_and_all_others_are_left_alone() -> R
         let mut others = Vec::new();
         for (way, ip, stays_up) in [
             ("to another instance", other.cluster_ip().await?, true),
-            ("to an unrelated Service", cluster_ip(namespace, "unrelated").await?, true),
+            ("to an unrelated Service", namespace.cluster_ip("unrelated").await?, true),
             // Once promoted, the replica leaves this Service. But it answers.
-            ("through the read Service", cluster_ip(namespace, "read").await?, true),
+            ("through the read Service", namespace.cluster_ip("read").await?, true),
             ("straight to the dead pod", cache.ip(&old).await?, false),
-            ("through a user's own Service", cluster_ip(namespace, "copy").await?, false),
+            ("through a user's own Service", namespace.cluster_ip("copy").await?, false),
         ] {
             others.push((way, Client::connect(&pod, &ip).await?, stays_up));
         }

@@ -15,12 +15,7 @@ use crate::scenario;
 async fn a_plain_manifest_runs_under_the_restricted_profile_beside_a_service_named_dfly()
 -> Result<()> {
     scenario("restricted", async |namespace| {
-        namespace
-            .kubectl(&format!(
-                "label namespace {} pod-security.kubernetes.io/enforce=restricted",
-                namespace.name
-            ))
-            .await?;
+        namespace.restrict().await?;
         namespace.kubectl("create service clusterip dfly --tcp=80").await?;
         Instance::with_keys(namespace, json!({"replicas": 2})).await?.survive_a_crash(0..100).await
     })
@@ -31,7 +26,7 @@ async fn a_plain_manifest_runs_under_the_restricted_profile_beside_a_service_nam
 async fn where_openshift_assigns_the_ids_none_is_asked_for() -> Result<()> {
     scenario("openshift", async |namespace| {
         namespace.kubectl(&format!("annotate namespace {} openshift.io/sa.scc.uid-range=1000680000/10000", namespace.name)).await?;
-        namespace.kubectl(&format!("label namespace {} pod-security.kubernetes.io/enforce=restricted", namespace.name)).await?;
+        namespace.restrict().await?;
         let plain = Instance::create(namespace, "plain", json!({"replicas": 0})).await?;
         plain.await_reason("SpecApplied", "Applied").await?;
         let template = namespace.get("StatefulSet", "plain").await?["spec"]["template"].to_string();

@@ -1,39 +1,18 @@
-//! `kubectl dragonfly`, found and run by kubectl.
+//! The plugin's commands.
 
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
-use dragonfly_suite::cluster::{Namespace, items};
+use dragonfly_suite::cluster::items;
 use dragonfly_suite::instance::{Instance, claim, password};
 use dragonfly_suite::pki::Certificate;
-use dragonfly_suite::{DEADLINE, build_path, eventually, upstream};
+use dragonfly_suite::plugin::{kubectl, plugin, says};
+use dragonfly_suite::{DEADLINE, eventually, upstream};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::Command;
 use tokio::time::timeout;
 
 use crate::{alone, scenario};
-
-fn kubectl(line: &str) -> Result<Command> {
-    let mut command = Command::new("kubectl");
-    command.env("PATH", format!("{}:{}", build_path("debug"), std::env::var("PATH")?));
-    command.args(line.split(' ')).stdin(Stdio::null()).kill_on_drop(true);
-    Ok(command)
-}
-
-/// Fails unless it exits with `code`. Gives its output, and then its errors.
-pub async fn plugin(namespace: &Namespace, line: &str, code: i32) -> Result<String> {
-    let output = kubectl(&format!("dragonfly -n {} {line}", namespace.name))?.output().await?;
-    let text = String::from_utf8([output.stdout, output.stderr].concat())?;
-    ensure!(output.status.code() == Some(code), "{line}: {}: {text}", output.status);
-    Ok(text)
-}
-
-pub async fn says(namespace: &Namespace, line: &str, code: i32, words: &[&str]) -> Result<()> {
-    let text = plugin(namespace, line, code).await?;
-    ensure!(words.iter().all(|word| text.contains(word)), "{line}: {text}");
-    Ok(())
-}
 
 #[tokio::test]
 #[cfg_attr(brief, ignore = "it is long: ./dev e2e runs it")]

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use dragonfly_suite::cluster::Namespace;
+use dragonfly_suite::plugin::says;
 use dragonfly_suite::{eventually, upstream};
 use serde_json::{Value, json};
 
 use crate::alone;
-use crate::plugin::says;
 
 async fn versions(namespace: &Namespace) -> Result<String> {
     namespace.kubectl("get dragonflies,statefulsets,services,pods,networkpolicies -o jsonpath={..resourceVersion}").await
@@ -28,7 +28,7 @@ async fn it_changes_nothing_and_what_it_foretells_happens() -> Result<()> {
         let changes = ["The Service cache also selects", "To correct first: 0", "will restart: 0"];
         says(namespace, "preflight", 0, &changes).await?;
         assert_eq!(versions(namespace).await?, before);
-        let all = crate::plugin::plugin(namespace, "preflight --image-only", 0).await?;
+        let all = dragonfly_suite::plugin::plugin(namespace, "preflight --image-only", 0).await?;
         assert!(!all.contains("Lacks:"), "the chart's own Deployment: {all}");
 
         let home = format!("preflight --operator-namespace={}", namespace.name);

@@ -17,7 +17,7 @@ async fn the_master_reads_and_saves_only_while_no_replica_is_in_sync() -> Result
         let saves = async |pod| anyhow::Ok(!cache.admin(pod).await?.setting("snapshot_cron").await?.is_empty());
         let await_roles = async |reader: &String, master| {
             eventually(&format!("{reader} reads and saves"), async || {
-                ensure!(namespace.endpoints("cache-read").await? == [reader.clone()]);
+                ensure!(namespace.endpoints("cache-read").await? == [reader.as_str()]);
                 ensure!(!cache.admin(reader).await?.setting("snapshot_cron").await?.is_empty());
                 ensure!(saves(master).await? == (reader == master));
                 Ok(())

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use dragonfly_suite::backups::{Run, add_keys, storage, with_volumes};
 use dragonfly_suite::instance::Instance;
+use dragonfly_suite::plugin::{plugin, says};
 use dragonfly_suite::s3;
 use serde_json::{Value, json};
 
-use crate::plugin::{plugin, says};
 use crate::scenario;
 
 async fn await_count(cache: &Instance, keys: u64) -> Result<()> {

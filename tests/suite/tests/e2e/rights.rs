@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use dragonfly_suite::eventually;
-use dragonfly_suite::instance::{Instance, claim, password};
+use dragonfly_suite::instance::{Instance, claim, password, user_manifest};
 use serde_json::{Value, json};
 
 use crate::alone;
@@ -32,7 +32,7 @@ async fn with_the_go_operators_role_it_fails_over_and_says_what_it_lacks() -> Re
     alone("rights", async |namespace, operator| {
         namespace.secret("auth", json!({"password": "first"})).await?;
         let user = json!({"instanceSelector": {}, "passwordFromSecret": {"name": "auth", "key": "password"}, "rules": ["+@all"]});
-        namespace.apply(json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "DragonflyUser", "metadata": {"name": "app"}, "spec": user})).await?;
+        namespace.apply(user_manifest("app", user)).await?;
         let spec = json!({"replicas": 2, "snapshot": {"persistentVolumeClaimSpec": claim()}});
         let cache = Instance::with_keys(namespace, spec).await?;
         cache.await_login("app", "first", true).await?;
@@ -50,6 +50,12 @@ async fn with_the_go_operators_role_it_fails_over_and_says_what_it_lacks() -> Re
         new.log_in(&new.whole().await?, "default", "first").await?;
         new.await_message("Permitted", "secrets auth").await?;
         new.await_reason("Configured", "SecretForbidden").await?;
+
+        let mut blind = go_operators_rules();
+        blind[3]["verbs"] = json!(["get"]);
+        namespace.patch("clusterrole dragonfly-operator-instances", json!({"rules": blind})).await?;
+        operator.restart().await?;
+        new.await_reason("SpecApplied", "MissingRights").await?;
 
         operator.start().await?;
         cache.await_login("app", "first", true).await?;

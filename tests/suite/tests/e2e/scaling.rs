@@ -1,7 +1,6 @@
 //! Changes of size, and the Services that follow the pods.
 
 use anyhow::{Result, ensure};
-use dragonfly_suite::cluster::text;
 use dragonfly_suite::eventually;
 use dragonfly_suite::instance::{Instance, claim, signal};
 use dragonfly_suite::server::Connection;
@@ -68,7 +67,7 @@ async fn scaling_to_zero_and_back_to_fewer_pods_keeps_every_write() -> Result<()
         // A size that is undone and set again can cost a claim, or leave one behind.
         let mut sizes = cache.events("Scaled").await?;
         sizes.sort();
-        assert!(sizes.windows(2).all(|pair| pair[0] != pair[1]), "{sizes:?}");
+        assert!(!sizes.is_empty() && sizes.windows(2).all(|pair| pair[0] != pair[1]), "{sizes:?}");
 
         cache.edit(json!({"claimRetention": {"whenDeleted": "Delete"}})).await?;
         namespace.await_value("PersistentVolumeClaim", "df-cache-0", "/metadata/ownerReferences/0/kind", json!("StatefulSet")).await?;
@@ -88,7 +87,7 @@ async fn the_read_service_lists_the_synced_replicas_and_the_headless_one_all_pod
         .await?;
         let replicas = cache.replicas().await?;
         namespace.await_endpoints("cache-read", &replicas).await?;
-        let address = text(&namespace.get("Service", "cache-read").await?["spec"]["clusterIP"]);
+        let address = namespace.cluster_ip("cache-read").await?;
         eventually("it serves reads", async || {
             Connection::open(&address, 6379).await?.check_keys(0..100).await
         })

@@ -53,7 +53,7 @@ async fn source_ranges_and_policies_decide_who_gets_in_from_outside() -> Result<
         cache.edit(json!({"networkPolicy": {"clients": [{"ipBlock": {"cidr": "0.0.0.0/0"}}]}})).await?;
         gets_in(&other, &address, node_port, true).await?;
 
-        let read = text(&namespace.get("Service", "cache-read").await?["spec"]["clusterIP"]);
+        let read = namespace.cluster_ip("cache-read").await?;
         gets_in(&other, &read, &json!(6379), true).await?;
         gets_in(&home, &read, &json!(6379), false).await?;
         let slice = namespace.list("EndpointSlice", "kubernetes.io/service-name=cache-read").await?.remove(0);

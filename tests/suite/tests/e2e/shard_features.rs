@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use dragonfly_suite::backups::{add_keys, storage, with_volumes};
-use dragonfly_suite::cluster::{runs_real_server, text};
-use dragonfly_suite::instance::Instance;
+use dragonfly_suite::cluster::runs_real_server;
+use dragonfly_suite::instance::{Instance, user_manifest};
 use dragonfly_suite::pki::Certificate;
+use dragonfly_suite::plugin::says;
 use dragonfly_suite::sharded::{Sharded, Tally};
 use dragonfly_suite::{eventually, s3};
 use serde_json::json;
 
-use crate::plugin::says;
 use crate::scenario;
 use crate::shards::load;
 
@@ -48,13 +48,13 @@ async fn a_rollout_takes_one_shard_at_a_time_and_a_bad_template_stops_at_the_fir
 #[tokio::test]
 async fn slots_move_between_protected_admin_ports_and_each_shard_has_the_user() -> Result<()> {
     scenario("shard-users", async |namespace| {
-        namespace.kubectl(&format!("label namespace {} pod-security.kubernetes.io/enforce=restricted", namespace.name)).await?;
+        namespace.restrict().await?;
         let authentication = json!({"generatePassword": true, "protectAdminPort": true, "restrictCommands": true});
-        let template = json!({"authentication": authentication, "connectionSecret": {}, "readService": {}});
+        let template = json!({"authentication": authentication, "connectionSecret": {}, "readService": {}, "snapshot": {"dir": "/data"}});
         let big = Sharded::create(namespace, "big", json!({"shards": 1, "template": template})).await?;
         namespace.kubectl("label dragonflycluster big team=a").await?;
         let user = json!({"instanceSelector": {"matchLabels": {"team": "a"}}, "generatePassword": true, "connectionSecret": {}, "rules": ["~*", "+@all"]});
-        namespace.apply(json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "DragonflyUser", "metadata": {"name": "app"}, "spec": user})).await?;
+        namespace.apply(user_manifest("app", user)).await?;
         big.whole().await?;
         let mut client = big.client().await?;
         client.password = Some(namespace.secret_text("big-connection", "password").await?);
@@ -67,9 +67,10 @@ async fn slots_move_between_protected_admin_ports_and_each_shard_has_the_user() 
         let password = namespace.secret_text("app-connection", "password").await?;
         big.shard(1).await_login("app", &password, true).await?;
         let nodes: String = big.shard(0).admin("big-0-0").await?.ask("CLUSTER NODES").await?;
-        let reads = text(&namespace.get("Service", "big-1-read").await?["spec"]["clusterIP"]);
+        let reads = namespace.cluster_ip("big-1-read").await?;
         assert!(nodes.contains(&format!(" {reads}:6379@6379 slave ")), "{nodes}");
-        Ok(())
+
+        says(namespace, "restart big", 1, &["add --force"]).await
     })
     .await
 }

@@ -7,11 +7,11 @@ use dragonfly_api::MigrationPhase;
 use dragonfly_suite::cluster::{lab_state, run};
 use dragonfly_suite::faults::Firewall;
 use dragonfly_suite::instance::Instance;
+use dragonfly_suite::plugin::says;
 use dragonfly_suite::sharded::{Load, Sharded, Tally, manifest};
 use dragonfly_suite::{eventually, repository, throughout};
 use serde_json::json;
 
-use crate::plugin::says;
 use crate::scenario;
 
 pub async fn load(cluster: &Sharded, confirms: bool) -> Result<Load> {
@@ -44,9 +44,11 @@ async fn a_cluster_grows_and_shrinks_under_writes() -> Result<()> {
                 .all(|it| files.contains(it)),
             "{files}"
         );
+        let old = big.shard(0).master().await?;
         big.edit(json!({"shards": 1})).await?;
         big.shard(0).request("switchover", "best").await?;
-        big.whole().await?;
+        big.shard(0).await_successor(&old).await?;
+        assert_eq!(big.whole().await?.slots.len(), 1);
         big.check_keys(&load.finish().await?).await
     })
     .await
@@ -72,9 +74,8 @@ async fn a_migration_is_paused_and_outlasts_the_death_of_either_master() -> Resu
         target.signal(&target.master().await?, "KILL").await?;
         target.await_event("Failover").await?;
         target.whole().await?;
-        firewall.lower().await?;
         let master = source.process(&source.master().await?).await?;
-        big.await_phase(MigrationPhase::Finalizing).await?;
+        tokio::try_join!(big.await_phase(MigrationPhase::Finalizing), firewall.lower())?;
         dragonfly_suite::instance::signal(&master, "KILL").await?;
         source.await_event("Failover").await?;
         big.whole().await?;

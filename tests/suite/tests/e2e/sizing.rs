@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use dragonfly_operator::build::sizing::safe_maxmemory;
 use dragonfly_suite::cluster::{items, text};
 use dragonfly_suite::instance::{Instance, claim, memory_limit};
@@ -44,7 +44,22 @@ async fn maxmemory_is_derived_and_follows_a_resize_in_place() -> Result<()> {
         assert_eq!(cache.status().await?.pods[0].threads, Some(1));
         cache.await_reason("Sized", "Derived").await?;
 
+        // A webhook that is down gives a 500, which is no reason to replace a pod.
+        let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods/resize"]});
+        let webhook = json!({
+            "name": "down.lab.example", "admissionReviewVersions": ["v1"], "sideEffects": "None", "rules": [rule],
+            "clientConfig": {"url": "https://127.0.0.1:1"},
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace.name}},
+        });
+        namespace.apply(json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": namespace.name}, "webhooks": [webhook]})).await?;
+        eventually("it is in force", async || {
+            let trial = namespace.patch("pod cache-0 --subresource=resize --dry-run=server", json!({})).await;
+            trial.err().context("not yet")
+        })
+        .await?;
         cache.edit(json!({"resources": resources("600Mi", "17")})).await?;
+        cache.await_message("SpecApplied", "down.lab.example").await?;
+        namespace.kubectl(&format!("delete validatingwebhookconfiguration {}", namespace.name)).await?;
         cache.await_reason("UpToDate", "PodsCurrent").await?;
         await_maxmemory(&cache, safe_maxmemory(600 * MIB)).await?;
         for pod in cache.pods().await? {

@@ -5,11 +5,11 @@ use dragonfly_api::keys::SLOT_MAP;
 use dragonfly_suite::backups::with_volumes;
 use dragonfly_suite::cluster::Namespace;
 use dragonfly_suite::eventually;
+use dragonfly_suite::plugin::says;
 use dragonfly_suite::sharded::{Sharded, Tally, slot};
 use dragonfly_suite::velero::{Backup, Restore};
 use serde_json::{Value, json};
 
-use crate::plugin::says;
 use crate::{alone, scenario};
 
 /// With no operator, or one copy would restore the others.

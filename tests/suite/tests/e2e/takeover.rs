@@ -14,7 +14,8 @@ async fn await_address(operator: &Operator) -> Result<()> {
     eventually("the leader states its address", async || {
         let lease = operator.0.get("Lease", LEASE).await?;
         let stated = text(&lease["metadata"]["annotations"]["dragonflydb.io/holder-address"]);
-        ensure!(stated.starts_with(&text(&lease["spec"]["holderIdentity"])));
+        let holder = text(&lease["spec"]["holderIdentity"]);
+        ensure!(!holder.is_empty() && stated.starts_with(&holder));
         Ok(())
     })
     .await

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use dragonfly_suite::cluster::{Namespace, text};
 use dragonfly_suite::eventually;
-use dragonfly_suite::instance::{Instance, signal};
+use dragonfly_suite::instance::{Instance, signal, user_manifest};
 use serde_json::{Value, json};
 
 use crate::{alone, scenario};
@@ -15,7 +15,7 @@ async fn declare(namespace: &Namespace, name: &str, mut spec: Value) -> Result<(
     for (field, value) in defaults.as_object().unwrap() {
         spec.as_object_mut().unwrap().entry(field).or_insert(value.clone());
     }
-    namespace.apply(json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "DragonflyUser", "metadata": {"name": name}, "spec": spec})).await
+    namespace.apply(user_manifest(name, spec)).await
 }
 
 /// Gives the status.

@@ -41,6 +41,11 @@ const RIGHTS: &[Right] = &[
     (OWN, "dragonflyrestores", "get list watch create patch delete", Lacks, "nothing is restored"),
     ("batch", "jobs", "get create delete", Lacks, "no backup or restore runs"),
     (OWN, "dragonflyclusters", "get list watch patch", Lacks, "there are no shards"),
+    (OWN, "dragonflies", "create update delete", Lacks, "there are no shards"),
+    (OWN, "dragonflyclusters/status", "update", Lacks, "no slot map is recorded"),
+    (OWN, "dragonflyusers/status", "update", Lacks, "users have no status"),
+    (OWN, "dragonflybackups/status", "update", Lacks, "nothing is backed up"),
+    (OWN, "dragonflyrestores/status", "update", Lacks, "nothing is restored"),
 ];
 
 /// The API server stores no review.

@@ -311,7 +311,10 @@ impl<'a, E: Environment> Actor<'a, E> {
                 let set = self.state.stateful_set.as_ref();
                 self.write_all(set.map(|stateful_set| Write::Resize { stateful_set, replicas }))
                     .await?;
-                self.environment.publish(events::resize(replicas, self.seen.wanted));
+                // A restore's extra pod is wanted, but not by the spec.
+                let asked = self.resource.spec.iter().flat_map(|it| u32::try_from(it.replicas));
+                let wanted = asked.fold(self.seen.wanted, u32::min);
+                self.environment.publish(events::resize(replicas, wanted));
                 return Ok(());
             }
             &Step::CloseBudget(blocked) => {

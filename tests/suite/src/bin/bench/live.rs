@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use dragonfly_suite::cluster::Namespace;
-use dragonfly_suite::instance::{Instance, password};
+use dragonfly_suite::instance::{Instance, password, user_manifest};
 use dragonfly_suite::pki::Certificate;
 use serde_json::json;
 use tokio::time::Instant;
@@ -18,7 +18,7 @@ pub async fn table(count: usize) -> Result<String> {
     namespace.secret("acl", file("first")).await?;
     namespace.secret("tls", Certificate::new(None).await?.secret()?).await?;
     let spec = json!({"instanceSelector": {}, "passwordFromSecret": {"name": "app", "key": "password"}, "rules": ["+@all"]});
-    namespace.apply(json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "DragonflyUser", "metadata": {"name": "app"}, "spec": spec})).await?;
+    namespace.apply(user_manifest("app", spec)).await?;
     let plain = Instance::create(&namespace, "plain", json!({"replicas": 3, "authentication": password(), "aclFromSecret": {"name": "acl", "key": "file"}})).await?;
     let secure = Instance::create(
         &namespace,

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use dragonfly_suite::cluster::{
-    Namespace, OWN_ADDRESS, Operator, SMALL_SERVER, lab_state, runs_real_server, spawn, text,
+    Namespace, OWN_ADDRESS, Operator, SMALL_SERVER, lab_state, runs_real_server, spawn,
 };
 use dragonfly_suite::instance::{Instance, signal};
 use dragonfly_suite::load::Target;
@@ -21,7 +21,7 @@ pub async fn floor(namespace: &Namespace, count: usize) -> Result<Vec<Run>> {
         servers.push((name, Connection::open(&ip, 9999).await?, ip));
     }
     namespace.kubectl("expose pod a --name=floor --port=6379").await?;
-    let service = text(&namespace.get("Service", "floor").await?["spec"]["clusterIP"]);
+    let service = namespace.cluster_ip("floor").await?;
     let mut runs = Vec::new();
     for _ in 0..count {
         let ((_, old, old_ip), (name, new, _)) = (&servers[0], &servers[1]);

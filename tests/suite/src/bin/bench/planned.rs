@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use dragonfly_suite::cluster::{Namespace, text};
+use dragonfly_suite::cluster::Namespace;
 use dragonfly_suite::eventually;
 use dragonfly_suite::instance::{Instance, claim};
 use dragonfly_suite::load::{Load, Target};
@@ -194,7 +194,7 @@ pub async fn reads(count: usize) -> Result<String> {
         for batch in 0..50 {
             master.run(&format!("DEBUG POPULATE 20000 fill{batch} 100 RAND")).await?;
         }
-        let service = text(&namespace.get("Service", "cache-read").await?["spec"]["clusterIP"]);
+        let service = namespace.cluster_ip("cache-read").await?;
         let (mut gaps, mut errors) = (Vec::new(), 0);
         for turn in 0..count {
             // Several, so that each replica has one.

@@ -16,7 +16,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use dragonfly_suite::cluster::{Namespace, Operator, server_in_use};
 use dragonfly_suite::faults::{await_current_routes, await_no_strays};
-use dragonfly_suite::instance::{Instance, claim};
+use dragonfly_suite::instance::{Instance, claim, user_manifest};
 use dragonfly_suite::load::{Load, Target};
 use dragonfly_suite::{eventually, throughout};
 use serde_json::json;
@@ -43,7 +43,7 @@ async fn stage() -> Result<Stage> {
     let namespace = Namespace::create("soak").await?;
     namespace.secret("app", json!({"password": "0"})).await?;
     let user = json!({"instanceSelector": {}, "passwordFromSecret": {"name": "app", "key": "password"}, "rules": ["~*", "+@all"]});
-    namespace.apply(json!({"apiVersion": "dragonflydb.io/v1alpha1", "kind": "DragonflyUser", "metadata": {"name": "app"}, "spec": user})).await?;
+    namespace.apply(user_manifest("app", user)).await?;
     let spec = json!({"replicas": 3, "snapshot": {"persistentVolumeClaimSpec": claim(), "cron": "* * * * *"}});
     let cache = Instance::with_keys(&namespace, spec).await?;
     Ok(Stage {
