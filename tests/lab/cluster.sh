@@ -67,10 +67,11 @@ rules:
     userGroups: ["system:serviceaccounts:fleet"]
 END
   read -ra extra <"$STATE/flags.apiserver"
+  [[ $(kube-apiserver --version) < "Kubernetes v1.34" ]] ||
+    extra+=(--feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true)
   daemon kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address="$CONTROL_IP" \
     --service-cluster-ip-range="$SERVICES$(if_ipv6 ",$SERVICES6")" --allow-privileged \
     --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
-    --feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true \
     --audit-policy-file="$HERE/etc/audit.yaml" --audit-log-path=/var/log/audit.log --audit-log-maxsize=10000 \
     --client-ca-file="$PKI/ca.crt" \
     --tls-cert-file="$PKI/apiserver.crt" --tls-private-key-file="$PKI/apiserver.key" \

@@ -3,7 +3,7 @@
 
 DEBS=(containerd runc containernetworking-plugins docker-registry catatonit
   busybox-static dash procps mawk netcat-openbsd iptables ipset conntrack iproute2 util-linux openssl curl jq redis-tools)
-CONDA_PACKAGES=(kubernetes-{server,node,client}"=1.34" kubernetes-helm etcd coredns valkey-server seaweedfs
+CONDA_PACKAGES=(kubernetes-{server,node,client}"=${LAB_KUBERNETES:-1.34}" kubernetes-helm etcd coredns valkey-server seaweedfs
   just shellcheck prometheus actionlint cargo-deny)
 PROGRAMS=(etcd etcdctl kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl
   helm coredns valkey-server valkey-cli valkey-benchmark weed just shellcheck prometheus actionlint cargo-deny promtool kube-router)

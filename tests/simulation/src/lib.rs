@@ -1,6 +1,8 @@
 //! A model of Dragonfly and Kubernetes under seeded faults, with the guarantees checked after every
 //! step. Either of two operators runs in it: see [`Subject`].
 
+#![cfg_attr(not(feature = "pass"), allow(dead_code))]
+
 mod checks;
 pub mod cluster;
 pub mod dragonfly;

@@ -106,7 +106,7 @@ impl Sharded {
         };
         // A phase can be over between two polls.
         let is_in = |it: Option<&DragonflyCluster>| ends(it).is_some();
-        let seen = timeout(DEADLINE, await_condition(api, &self.name, is_in)).await;
+        let seen = timeout(DEADLINE, Box::pin(await_condition(api, &self.name, is_in))).await;
         ends(seen.with_context(|| format!("no migration is {phase:?}"))??.as_ref())
             .context("it is gone")
     }

@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use dragonfly_suite::cluster::{Namespace, SMALL_SERVER, lab, lab_state};
+use dragonfly_suite::cluster::{SMALL_SERVER, lab, lab_state};
 use dragonfly_suite::instance::Instance;
 use dragonfly_suite::{DEADLINE, eventually, throughout};
 use serde_json::json;

@@ -85,6 +85,7 @@ async fn flux_stays_content_and_prunes_nothing() -> Result<()> {
         let home = Namespace::create("flux-system").await?;
         install_crds(&home, &["flux-source/config/crd/bases", "flux-kustomize/config/crd/bases"]).await?;
         let store = lab_state(&home.name)?.display().to_string();
+        std::fs::create_dir(&store)?;
         let quiet = "--metrics-addr=0 --health-addr=0 --watch-all-namespaces=false";
         let serving = format!("--storage-path={store} --storage-addr=127.0.0.1:19091 --storage-adv-addr=127.0.0.1:19091");
         let env = [("RUNTIME_NAMESPACE", &*home.name)];

@@ -25,7 +25,8 @@ async fn it_scrapes_through_the_policy_and_an_alert_leads_to_its_runbook() -> Re
         let monitors = ["serviceMonitor", "podMonitor"].map(|it| format!("{it}.enabled=true,{it}.interval=2s,{it}.timeout=2s")).join(",");
         operator.configure(&format!("--set {monitors},prometheusRule.enabled=true --set-json instanceNetworkPolicy.scrapers={scrapers}")).await?;
         home.kubectl(&format!("create clusterrolebinding {0} --clusterrole=view --serviceaccount={0}:default", home.name)).await?;
-        let mut spec = json!({"image": "lab/prometheus:1", "evaluationInterval": "2s"});
+        // The lab's, which does not say so itself. The configuration is written for this version.
+        let mut spec = json!({"image": "lab/prometheus:1", "version": "v2.34.0", "evaluationInterval": "2s"});
         for kind in ["serviceMonitor", "podMonitor", "rule"] {
             (spec[format!("{kind}Selector")], spec[format!("{kind}NamespaceSelector")]) = (json!({}), json!({}));
         }
