@@ -130,9 +130,12 @@ impl Shard {
     /// None too for a process that has restarted, until it is elected again.
     pub fn leader(&self) -> Option<&Server> {
         let server = self.servers.iter().find(|it| Some(&it.uid) == self.leader.as_ref())?;
-        let is_recorded = server.is_master && Some(&server.replid) == self.process.as_ref();
         let is_successor = self.has_successor && (!server.is_master || server.slots.is_some());
-        (is_recorded || is_successor).then_some(server)
+        (self.is_recorded(server) || is_successor).then_some(server)
+    }
+
+    pub(super) fn is_recorded(&self, server: &Server) -> bool {
+        server.is_master && Some(&server.replid) == self.process.as_ref()
     }
 }
 

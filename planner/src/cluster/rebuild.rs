@@ -226,7 +226,8 @@ fn running_migration(seen: &Observed) -> Option<Migration> {
     let (slots, source, target) = (job.slots.clone(), end(source), end(target));
     let claims = |it: &Server| has_slots(it, &slots);
     let (from, to) = (seen.shard(source.shard), seen.shard(target.shard));
-    let serves_them = |it: &Server| claims(it) && it.job.is_none() && !from.has_successor;
+    // A failover's successor never had the job. A master that is handing over has been told.
+    let serves_them = |it: &Server| claims(it) && it.job.is_none() && from.is_recorded(it);
     let is_late =
         [from, to].iter().flat_map(|it| it.leader()).any(|it| it.is_in(&JobState::Finished))
             || to.leader().is_some_and(|it| it.job.is_some() && !it.is_held);

@@ -178,6 +178,15 @@ fn a_map_that_the_masters_contradict_gives_way_to_theirs() {
 }
 
 #[test]
+fn a_cancellation_that_the_target_has_not_heard_of_outlasts_the_map_and_a_handover() {
+    let mut seen = without_map(cluster(&HALVES));
+    let (slots, state) = (slots(HALVES[1]), JobState::Finished);
+    let job = Job { is_incoming: true, peer: 1, slots, state, error: None, keys: 1 };
+    (seen.shards[0].servers[0].job, seen.shards[1].has_successor) = (Some(job), true);
+    assert_eq!(recorded(&seen).migration.unwrap().phase, MigrationPhase::Cancelling);
+}
+
+#[test]
 fn after_a_cold_start_keys_count_for_more_than_an_old_map() {
     let seen = restarted(cluster(&["0-16383", ""]), [&[5], &[9000, 9500]]);
     assert_eq!(recorded(&seen).slots, ["0-8999", "9000-16383"].map(slots));
