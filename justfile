@@ -51,8 +51,10 @@ unit *filter: build
 # Check formatting, Rust, shell, the chart, the workflows and the crates' licences
 lint:
     cargo fmt --all --check
-    cargo clippy --locked --workspace --all-targets --test e2e -- -D warnings
-    shellcheck --external-sources --source-path SCRIPTDIR dev .ci/run release/* tests/clients/clients {{ lab }} tests/lab/{backups,images,released,*.sh}
+    cargo clippy --locked --workspace --all-targets -- -D warnings
+    # --all-targets leaves it out, even when it is named too.
+    cargo clippy --locked --workspace --test e2e -- -D warnings
+    shellcheck --external-sources --source-path SCRIPTDIR dev .ci/run release/{build,publish,tools,try,*.sh} tests/clients/clients tests/tools/install {{ lab }} tests/lab/{backups,images,released,*.sh}
     shellcheck --shell sh operator/src/build/scripts/*.sh operator/src/bin/*/*.sh
     helm lint --strict --quiet --kube-version 1.34.0 charts/dragonfly-operator
     actionlint .github/workflows/*.yaml
@@ -66,15 +68,26 @@ advisories:
 soak *minutes_seed_and_words:
     trap '{{ lab }} down' EXIT; just up; {{ lab }} exec {{ bin }}/soak "$@"
 
-# Build the image, the chart, install.yaml and the plugin into dist/
+# Build the image, the chart, the plugin and the rest of a release into dist/
 release *image_and_runbook_url:
     release/build "$@"
 
 # Build a release, and run the example with each way of installing it. cargo takes the last commit
-try-release: build release
+try-release: build
+    DOWNLOAD_URL=https://example.com release/build 10.77.0.1:5000/dragonfly-operator
+    release/tools "$(realpath -m {{ target }}/installed/tools)"
     cargo install --locked --force --git "file://$PWD" --rev "$(git rev-parse HEAD)" --root {{ target }}/installed --target-dir {{ target }} dragonfly-operator
     {{ lab }} down
     trap '{{ lab }} down' EXIT; {{ lab }} up 3; tests/lab/images dev; {{ lab }} exec release/try "$(realpath {{ target }}/installed)"
+
+# Run with the real Flux, Argo CD, Prometheus operator, cert-manager and Velero's node agent. It needs Go and DRAGONFLY_BIN
+try-tools:
+    tests/tools/install flux argo prometheus cert-manager velero
+    trap '{{ lab }} down' EXIT; just up e2e --ignored tools::
+
+# Run CI's end-to-end tests, or those that match, on the oldest Kubernetes that the chart admits
+try-oldest *filter:
+    export LAB_DIR="$LAB_DIR-1.30" LAB_KUBERNETES=1.30 BRIEF=1; trap './dev down' EXIT; ./dev up; ./dev e2e "$@"
 
 # Play seeded histories of faults against the election, the pass (--pass) or the slot map (--cluster)
 simulate histories="1000000" first_seed="0": build
