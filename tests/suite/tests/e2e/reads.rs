@@ -26,7 +26,8 @@ async fn the_master_reads_and_saves_only_while_no_replica_is_in_sync() -> Result
         };
         await_roles(&second, &first).await?;
         let firewall = Firewall::hold_links(&cache, &first).await?;
-        cache.signal(&first, "KILL").await?;
+        // Not a crash, after which the pod may be deleted, and its firewall with it.
+        cache.request("switchover", "best@1").await?;
         cache.await_successor(&first).await?;
         await_roles(&second, &second).await?;
         firewall.lower().await?;
