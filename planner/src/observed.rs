@@ -163,6 +163,8 @@ pub struct Server {
     pub thread_offsets: Vec<u64>,
     /// It had a partial sync, and nothing has shown that it missed no write in that.
     pub unproven: bool,
+    /// A shut master that has been a replica, and so has not just started.
+    pub was_promoted: bool,
     /// It can hold its clients' commands, and let them go on.
     pub can_pause: bool,
     pub loading: bool,

@@ -91,6 +91,8 @@ impl Session {
             }
             Role::Replica { .. } => info.replica_offset()?,
         };
+        // The offset does not tell: it also leaves 0 when a new process gets a replica.
+        let was_promoted = is_master && !open && offset > Some(0) && self.ran_replicaof().await?;
         let keys = info.count("keys")?;
         let file_name = file_name.as_deref().and_then(FileName::parse);
         let source = info.get("master_host").zip(info.get("master_port"));
@@ -108,6 +110,7 @@ impl Session {
             offset,
             thread_offsets: threads,
             unproven: info.number::<i32>("slave_priority").is_some_and(i32::is_negative),
+            was_promoted,
             can_pause: !predates(OLDEST_VERSION),
             loading,
             keys,
@@ -128,6 +131,11 @@ impl Session {
             self.clustered && serving && self.has_slot_map().await.is_ok_and(|has_one| !has_one);
         let (saves, memory) = (Saves::read(&info), info.memory());
         Ok(Reading { server, saves, client_limit, memory, lacks_slots })
+    }
+
+    async fn ran_replicaof(&self) -> Result<bool, Error> {
+        let calls: String = self.ask(&["INFO", "commandstats"]).await?;
+        Ok(Info::parse(&calls).get("cmdstat_replicaof").is_some())
     }
 
     pub(crate) async fn master_offsets(&self) -> Result<Vec<u64>, Error> {

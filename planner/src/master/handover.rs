@@ -6,7 +6,8 @@ use super::ranking::Ranking;
 use super::{incumbent, lineage, switchover};
 use crate::timers::{HANDOVER_PAUSE, Since};
 use crate::{
-    Answering, Cause, Plan, Step, SyncState, Verdict, View, Wait, replication, rollout, scaling,
+    Answering, Cause, Member, Plan, Step, SyncState, Verdict, View, Wait, replication, rollout,
+    scaling,
 };
 
 pub(crate) fn due<'a>(view: &View<'a>, master: Answering) -> Option<(Answering<'a>, Cause)> {
@@ -50,10 +51,14 @@ pub(crate) fn siblings(view: &View, master: Answering, successor: Answering) -> 
 pub(crate) fn complete(view: &View) -> Option<Plan> {
     let View { seen, record, .. } = view;
     let successor = record.successor.as_ref()?;
+    let running = seen.member(successor).and_then(Member::server);
     let witness = seen.live().find(|live| {
         let has_moved =
             !live.server.is_master() && record.lineage.first() != Some(&live.server.replid);
-        has_moved && record.siblings.contains(&live.id.uid)
+        // Its REPLICAOF may have run late, against a process that had restarted.
+        let may_be_late = live.server.keys == 0
+            || running.is_some_and(|server| server.replid == live.server.replid);
+        has_moved && !may_be_late && record.siblings.contains(&live.id.uid)
     })?;
     if incumbent::find(view).is_some_and(|master| master.id == *successor) {
         return None;

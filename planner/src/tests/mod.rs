@@ -33,6 +33,7 @@ fn started(replid: &str, keys: u64) -> Server {
         offset: Some(0),
         thread_offsets: Vec::new(),
         unproven: false,
+        was_promoted: false,
         can_pause: true,
         loading: false,
         keys,
@@ -388,6 +389,28 @@ fn a_promoted_successor_is_finished_but_a_restarted_one_is_not() {
     assert_eq!(outline(&case.plan().steps), "Record Fence0 Mark1 Route1");
     case.server(1).open = false;
     assert_eq!(master(&case.plan()), "df-0");
+    // A late REPLICAOF gives it a replica, and so an offset.
+    case.server(1).offset = Some(1);
+    assert_eq!(master(&case.plan()), "df-0");
+    case.server(1).was_promoted = true;
+    assert_eq!(master(&case.plan()), "df-1");
+}
+
+#[test]
+fn a_sibling_that_copied_a_restarted_successor_shows_no_promotion() {
+    let recorded = |successor, keys| {
+        let mut case = Case::watched();
+        case.seen.switchover = Some("df-1".into());
+        case.commit();
+        (case.server(0).open, case.pod(1).report) = (false, successor);
+        *case.server(2) = Server { keys, ..replica(1, "b", 1) };
+        case.commit();
+        case.seen.record.lineage
+    };
+    assert_eq!(recorded(Report::Down, 10), ["b", "a"]);
+    assert_eq!(recorded(Report::Answered(started("c", 0)), 10), ["b", "a"]);
+    assert_eq!(recorded(Report::Answered(started("b", 5)), 5), ["a"]);
+    assert_eq!(recorded(Report::Down, 0), ["a"]);
 }
 
 #[test]

@@ -243,6 +243,7 @@ impl Process {
                 offset.filter(|_| !self.is_master()).map(|it| it as u64),
             ),
             unproven: !self.is_master() && self.priority < 0,
+            was_promoted: self.is_master() && !self.open && self.former.is_some(),
             can_pause: true,
             loading: self.loading
                 || self.upstream.as_ref().is_some_and(|upstream| upstream.link == Link::FullSync),

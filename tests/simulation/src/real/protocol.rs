@@ -283,6 +283,7 @@ fn info(section: &str, server: &Server) -> String {
         ("keyspace", _) => {
             format!("db0:keys={keys},expires={}", keys.saturating_sub(server.lasting_keys))
         }
+        ("commandstats", _) if server.was_promoted => "cmdstat_replicaof:calls=1".into(),
         ("errorstats", _) => format!(
             "-READONLY You can't write against a read only replica.:{}",
             server.refused_writes

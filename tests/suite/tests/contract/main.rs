@@ -176,6 +176,18 @@ async fn a_replica_shows_refused_writes_subscribers_and_the_age_of_a_command() -
 }
 
 #[tokio::test]
+async fn the_count_of_replicaof_tells_a_promoted_master_from_one_that_only_has_a_replica()
+-> Result<()> {
+    let (master, replica) = Server::pair().await?;
+    replica.admin().await?.run("REPLICAOF NO ONE").await?;
+    for (server, was_promoted) in [(master, false), (replica, true)] {
+        let calls = server.admin().await?.info("commandstats").await?;
+        assert_eq!(calls.contains_key("cmdstat_replicaof"), was_promoted);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_bad_target_changes_nothing() -> Result<()> {
     let ((master, replica), lone) = (Server::pair().await?, Server::plain().await?);
     lone.admin().await?.write_keys(500..550).await?;
