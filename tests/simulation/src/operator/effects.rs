@@ -12,6 +12,7 @@ use dragonfly_planner::{Route, Step};
 
 /// A command that timed out, and is still on its way.
 pub struct Late {
+    operator: usize,
     replid: u32,
     step: Step,
     due: Time,
@@ -43,7 +44,7 @@ impl World {
         };
         if process.frozen || !self.linked(node, target) {
             let due = now + self.dice.u64(..2000);
-            self.late.push(Late { replid, step: step.clone(), due });
+            self.late.push(Late { operator: index, replid, step: step.clone(), due });
             return Ok(false);
         }
         match step {
@@ -234,6 +235,11 @@ impl World {
             _ => {}
         }
         true
+    }
+
+    /// An operator that gets a reply has either had its earlier commands run, or reset their connection.
+    pub(super) fn drop_late_commands(&mut self, operator: usize, replid: u32) {
+        self.late.retain(|late| (late.operator, late.replid) != (operator, replid));
     }
 
     /// A frozen process reads its sockets when it thaws; a cut link delivers some time after it heals.

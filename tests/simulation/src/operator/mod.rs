@@ -329,6 +329,9 @@ impl World {
                 _ => Err(Unanswered::Busy),
             },
         };
+        if let Ok((_, Some(replid))) = answered {
+            self.drop_late_commands(index, replid);
+        }
         let operator = &mut self.operators[index];
         match answered {
             Ok((_, Some(replid))) => {
