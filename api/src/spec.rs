@@ -421,6 +421,11 @@ impl DragonflySpec {
         auth.password_from_secret.clone().or(generated)
     }
 
+    /// Where the password is, if the operator is to make it.
+    pub fn generated_password(&self, instance: &str) -> Option<SecretKeySelector> {
+        self.password(instance).filter(|_| self.generates_password())
+    }
+
     /// The memcached port, if that protocol is on.
     pub fn memcached(&self) -> Option<i32> {
         self.memcached_port.filter(|port| *port != 0)

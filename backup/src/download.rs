@@ -19,8 +19,7 @@ use crate::{catalog, rdb};
 const PARTS_BETWEEN_SYNCS: usize = 12;
 
 pub async fn run(bucket: &Bucket, staged: &Staged, wanted: &Download) -> Result<BackupInfo> {
-    staged.remove_others()?;
-    staged.remove()?;
+    staged.remove_all()?;
     let folder = match &wanted.selection {
         Selection::Rdb => return fetch_rdb(bucket, staged).await,
         Selection::Folder(folder) => folder.clone(),

@@ -34,9 +34,8 @@ async fn run(Task { storage, stem, action }: Task) -> Result<Report> {
             load::run(&staged, download::run(&bucket()?, &staged, &wanted).await?).await?
         }
         Action::Clean(prune) => {
-            // What those left may be why this one had no room.
-            staged.remove_others()?;
-            staged.remove()?;
+            // What others left may be why this one had no room.
+            staged.remove_all()?;
             let Some(prune) = prune else { return Ok(Report::default()) };
             let now = k8s_openapi::jiff::Timestamp::now();
             return Ok(Report { backup: None, pruned: prune::run(&bucket()?, &prune, now).await? });

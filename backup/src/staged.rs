@@ -21,24 +21,22 @@ impl Staged {
         format!("{}{suffix}", self.0)
     }
 
-    pub fn remove(&self) -> io::Result<()> {
-        self.remove_where(|name, own| name.starts_with(own))
+    /// Its own, and what earlier runs of the same kind left behind, if they were deleted midway.
+    pub fn remove_all(&self) -> io::Result<()> {
+        self.remove(true)
     }
 
-    /// What earlier runs of the same kind left behind, if they were deleted midway.
     pub fn remove_others(&self) -> io::Result<()> {
-        self.remove_where(|name, own| {
-            let kinds = [BACKUP_PREFIX, RESTORE_PREFIX];
-            !name.starts_with(own)
-                && kinds.iter().any(|kind| name.starts_with(kind) && own.starts_with(kind))
-        })
+        self.remove(false)
     }
 
-    fn remove_where(&self, goes: impl Fn(&str, &str) -> bool) -> io::Result<()> {
+    fn remove(&self, own_too: bool) -> io::Result<()> {
         let (dir, own) = self.0.rsplit_once('/').ok_or(io::ErrorKind::InvalidInput)?;
+        let kind = [BACKUP_PREFIX, RESTORE_PREFIX].into_iter().find(|kind| own.starts_with(kind));
         for entry in fs::read_dir(dir)? {
             let entry = entry?;
-            if goes(&entry.file_name().to_string_lossy(), own) {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if name.starts_with(kind.unwrap_or(own)) && (own_too || !name.starts_with(own)) {
                 fs::remove_file(entry.path())?;
             }
         }

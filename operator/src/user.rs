@@ -148,7 +148,6 @@ async fn keep_secrets(
         // The Service of that name may be somebody else's.
         let services = context.owned_by(Kind::Service, key);
         if services.iter().all(|it| it.name_any() != spec.service_name(&key.name)) {
-            context.user_reports.enqueue(&key.namespace, Duration::from_secs(2));
             return Ok(had);
         }
         let data = connection_data(context, &reached, spec, user.username(), &password).await?;

@@ -173,7 +173,7 @@ impl<'a> Objects<'a> {
         labels.insert(keys::CLUSTER.into(), key.name.clone());
         let credentials = Credentials { context, key, owner, labels, annotations };
         let stem = owner.password_stem();
-        if let Some(source) = template.password(&stem).filter(|_| template.generates_password()) {
+        if let Some(source) = template.generated_password(&stem) {
             let may_make = !credentials.was_generated() && !state.has_map();
             credentials
                 .generate_password(

@@ -104,14 +104,14 @@ impl Error {
         matches!(self, Self::Refused(status) if status.code == 403)
     }
 
-    /// As when etcd changes its leader, or a webhook is down. It may pass.
-    pub fn is_server_fault(&self) -> bool {
-        matches!(self, Self::Refused(status) if status.code >= 500)
+    /// Any error reply but a stale view or throttling.
+    pub fn is_worth_reporting(&self) -> bool {
+        matches!(self, Self::Refused(status) if !self.is_stale_view() && status.code != 429)
     }
 
-    /// Any error reply but a stale view or throttling.
+    /// It would come again. A 5xx may pass, as when etcd changes its leader, or a webhook is down.
     pub fn is_refusal(&self) -> bool {
-        matches!(self, Self::Refused(status) if !self.is_stale_view() && status.code != 429)
+        self.is_worth_reporting() && matches!(self, Self::Refused(status) if status.code < 500)
     }
 }
 
@@ -132,6 +132,16 @@ mod tests {
     async fn reply_after(seconds: u64) -> kube::Result<()> {
         tokio::time::sleep(Duration::from_secs(seconds)).await;
         Ok(())
+    }
+
+    #[test]
+    fn an_error_that_may_pass_is_no_refusal() {
+        let kinds = [403, 422, 404, 409, 429, 500, 503].map(|code| {
+            let error = Error::Refused(Box::new(kube::core::Status { code, ..Default::default() }));
+            (error.is_worth_reporting(), error.is_refusal())
+        });
+        let (lasting, quiet, passing) = ((true, true), (false, false), (true, false));
+        assert_eq!(kinds, [lasting, lasting, quiet, quiet, quiet, passing, passing]);
     }
 
     #[tokio::test(start_paused = true)]

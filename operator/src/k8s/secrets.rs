@@ -15,8 +15,10 @@ use tokio::time::Instant;
 use super::condition::list;
 use super::{Key, watch};
 
-/// A Secret that has not been asked for in this long is no longer referred to.
-const UNUSED: Duration = Duration::from_secs(360);
+/// The Secrets are read again this often, in case they cannot be watched.
+pub const REREAD: Duration = Duration::from_secs(300);
+/// One that has missed its turn is no longer referred to.
+const UNUSED: Duration = REREAD.saturating_add(Duration::from_secs(60));
 
 #[derive(Default)]
 struct Interest {

@@ -71,6 +71,9 @@ impl Work for DragonflyBackup {
     }
 
     async fn clean(backups: &Backups<'_>, run: &mut Progress<'_, Self>) -> Result<(), Stop> {
+        if backups.is_cluster {
+            return backups.remove_parts(&run.object).await;
+        }
         let prune = match backups.whole(&run.object) {
             Ok(None) => backups.prune(&run.status),
             // One part prunes, once it is known whether the whole counts.

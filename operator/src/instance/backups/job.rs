@@ -58,7 +58,7 @@ impl Backups<'_> {
         let (api, tag) = (self.context.api::<Job>(self.key), run.object.tag());
         let name = format!("{:.40}-{verb}-{tag}", self.key.name);
         let refused = |error: crate::k8s::request::Error| match error {
-            error if error.is_refusal() && !error.is_server_fault() => Stop::from(Failure::new(
+            error if error.is_refusal() => Stop::from(Failure::new(
                 "JobRefused",
                 format!("The cluster refuses the Job: {error}"),
             )),

@@ -127,10 +127,7 @@ impl Backups<'_> {
             run.finish(failure_of(outcome)?).await?;
         }
         if run.status.cleanup_due {
-            let cleaned = match self.is_cluster {
-                true => self.remove_parts(&run.object).await,
-                false => K::clean(self, &mut run).await,
-            };
+            let cleaned = K::clean(self, &mut run).await;
             run.note_cleanup(failure_of(cleaned)?.err()).await?;
         }
         Ok(())

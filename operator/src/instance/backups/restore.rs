@@ -83,6 +83,9 @@ impl Work for DragonflyRestore {
     }
 
     async fn clean(backups: &Backups<'_>, run: &mut Restore<'_>) -> Result<(), Stop> {
+        if backups.is_cluster {
+            return backups.remove_parts(&run.object).await;
+        }
         backups.run_job(run, RESTORE_PREFIX, Action::Clean(None)).await.map(drop)
     }
 }

@@ -52,7 +52,7 @@ impl Resources<'_> {
             (self.context.api::<Pod>(self.key), PostParams { dry_run: true, ..Default::default() });
         // The name is found to be taken only after all other checks.
         let refusal = match APPLY.write(api.create(&trial, &pod)).await {
-            Err(error) if error.is_refusal() => error.to_string(),
+            Err(error) if error.is_worth_reporting() => error.to_string(),
             Err(error) if !error.is_stale_view() => return Err(Failure::Passing(error)),
             _ => return Ok(()),
         };

@@ -236,7 +236,7 @@ fn conflict(kind: Kind, name: &str, field: &str, owner: &str) -> Problem {
 pub fn classify(kind: impl std::fmt::Display, name: &str, error: request::Error) -> Failure {
     match error {
         _ if error.is_namespace_ending() => Failure::Abandoned,
-        _ if error.is_refusal() => rejected(kind, name, &error),
+        _ if error.is_worth_reporting() => rejected(kind, name, &error),
         _ => Failure::Passing(error),
     }
 }

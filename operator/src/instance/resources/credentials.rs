@@ -238,7 +238,7 @@ impl Resources<'_> {
         blueprint: Blueprint<'_>,
     ) -> Result<(), Failure> {
         let Blueprint { name, spec, .. } = blueprint;
-        let Some(secret) = spec.password(name).filter(|_| spec.generates_password()) else {
+        let Some(secret) = spec.generated_password(name) else {
             return Ok(());
         };
         let credentials = self.credentials(state, blueprint);

@@ -78,11 +78,9 @@ impl Resources<'_> {
             );
             let (api, params) = (self.context.api::<Pod>(self.key), PatchParams::default());
             match APPLY.write(api.patch_subresource("resize", &name, &params, &patch)).await {
-                // No reason to replace a pod.
-                Err(error) if error.is_server_fault() => return Err(classify("Pod", &name, error)),
                 // Kubernetes before 1.33 does not know the path.
                 Err(error) if error.is_refusal() || error.is_stale_view() => error.to_string(),
-                Err(error) => return Err(Failure::Passing(error)),
+                Err(error) => return Err(classify("Pod", &name, error)),
                 Ok(_) => return Ok(()),
             }
         };

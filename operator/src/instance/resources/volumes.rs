@@ -8,7 +8,7 @@ use kube::api::{Patch, PatchParams};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Failure, Resources};
+use super::{Failure, Resources, classify};
 use crate::build::Desired;
 use crate::build::immutable::{CLAIMS, pvc_template, requested, requested_bytes};
 use crate::instance::state::KubeState;
@@ -39,7 +39,7 @@ impl Resources<'_> {
                         field: format!("{field}.resources.requests.storage"),
                         cure: format!("set allowVolumeExpansion on the storage class, or put the size back: {error}"),
                     }),
-                    false => Failure::Passing(error),
+                    false => classify("PVC", &name, error),
                 })?;
                 self.context.pvcs.written(self.key, written);
                 self.publish(events::object("Enlarged", "PVC", &name, "the spec asks for it"));

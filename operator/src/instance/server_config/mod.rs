@@ -22,6 +22,7 @@ use super::state::{Context, KubeState, live_read, pods};
 use crate::k8s::Key;
 use crate::k8s::request::SERVER_CONFIG;
 use crate::k8s::retry::Retry;
+use crate::k8s::secrets::REREAD;
 use conditions::PodReports;
 use dragonfly_server::{Endpoint, Keyring};
 use pod_sync::{LastGood, PodSync, SyncReport};
@@ -30,8 +31,6 @@ pub use wanted::selects;
 
 /// What was changed on a server by hand is put right this much later at most.
 const RECHECK: Duration = Duration::from_secs(30);
-/// The Secrets are read again this often, in case they cannot be watched.
-const REREAD: Duration = Duration::from_secs(300);
 /// How long the opening of a door waits for the pod's users.
 const PREPARATION: Duration = Duration::from_secs(5);
 

@@ -12,6 +12,7 @@ use kube::core::{Selector, SelectorExt};
 
 use super::keyring::admin_keys;
 use super::pod_sync::Changes;
+use crate::build::Kind;
 use crate::build::admin_port;
 use crate::instance::state::{Context, Stored, references};
 use crate::k8s::Key;
@@ -108,7 +109,10 @@ pub fn inputs(context: &Context, key: &Key) -> impl PartialEq + use<> {
     let users: BTreeSet<_> =
         selected(context, key).iter().map(|user| (user.uid(), user.metadata.generation)).collect();
     let unknown = users_are_unknown(context, key);
-    (generation, users, unknown, context.secrets.changes(key), admin_keys(context, key))
+    // A user's connection Secret waits for the Service, and is written after the next report.
+    let services = context.owned_by(Kind::Service, key);
+    let services: BTreeSet<_> = services.iter().map(|service| service.name_any()).collect();
+    (generation, users, unknown, services, context.secrets.changes(key), admin_keys(context, key))
 }
 
 fn users_are_unknown(context: &Context, key: &Key) -> bool {

@@ -55,8 +55,7 @@ pub async fn fetch(
 ) -> Result<Result<Variables, Vec<Problem>>, request::Error> {
     let mut stores = BTreeMap::new();
     let (mut variables, mut problems) = (Variables::new(), Vec::new());
-    let generated = spec.password(&key.name).filter(|_| spec.generates_password());
-    let generated = generated.map(|selector| references::Reference {
+    let generated = spec.generated_password(&key.name).map(|selector| references::Reference {
         field: password_field(spec).into(),
         store: Store::Secret,
         name: selector.name,
