@@ -240,6 +240,11 @@ impl Plan {
     pub fn is_idle(&self) -> bool {
         self.steps.is_empty() && self.repairs.is_empty()
     }
+
+    /// That needs as fresh a view as a step does: a late watch hides new replicas.
+    pub fn lowers_guard(&self, guard: usize) -> bool {
+        matches!(self.verdict, Verdict::Master { .. }) && self.guard < guard
+    }
 }
 
 impl SyncState {

@@ -66,7 +66,9 @@ fn choice_for<'a>(
         view.seen.claims.keys().any(|ordinal| view.seen.pod_name(*ordinal) == *name)
     };
     let last_master = view.record.master.as_ref().map(|id| id.name.clone()).filter(has_claim);
-    passed_over.extend(last_master.filter(|_| view.record.behind.contains(&winner.id.uid)));
+    let fell_behind =
+        view.record.behind.contains(&winner.id.uid) || ranking.lineage_age(winner) > Some(0);
+    passed_over.extend(last_master.filter(|_| fell_behind));
     passed_over.sort();
     passed_over.dedup();
     passed_over.retain(|name| *name != winner.id.name);

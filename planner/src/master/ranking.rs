@@ -57,7 +57,9 @@ impl<'a> Ranking<'a> {
             // The record is of no use, so ask who was opened, and then whom the replicas follow.
             let opened =
                 |live: &Answering| live.server.is_master() && live.server.open && live.has_door;
-            let follower = |live: &Answering| !live.server.is_master() && is_sound(view, *live);
+            let follower = |live: &Answering| {
+                !live.server.is_master() && is_sound(view, *live) && !copies_new_process(seen, *live)
+            };
             let mut witnesses: Vec<_> =
                 seen.live().filter(|live| opened(live) || follower(live)).collect();
             witnesses.sort_by_key(|live| {
@@ -101,6 +103,14 @@ impl<'a> Ranking<'a> {
             ordinal: Reverse(live.ordinal),
         }
     }
+}
+
+/// A late `REPLICAOF` can empty a replica, for a master that has restarted and has not served since.
+fn copies_new_process(seen: &Observed, replica: Answering) -> bool {
+    let is_its_master =
+        |live: &Answering| live.server.is_master() && live.server.replid == replica.server.replid;
+    let is_new = |master: Answering| !master.server.open && !master.server.was_promoted;
+    replica.server.keys == 0 && seen.live().find(is_its_master).is_some_and(is_new)
 }
 
 /// The other replicas of its master that are ahead of `pod` on some thread, and by how many journal

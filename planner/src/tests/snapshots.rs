@@ -74,6 +74,25 @@ fn a_replica_that_fell_behind_does_not_overwrite_the_last_masters_snapshot() {
 }
 
 #[test]
+fn nor_does_one_that_never_followed_the_last_master() {
+    let mut case = Case::settled();
+    case.seen.claims = (0..3).map(|ordinal| (ordinal, Record::default())).collect();
+    case.seen.record.lineage.insert(0, "newer".into());
+    *case.server(0) = started("restarted", 99);
+    case.commit();
+    *case.server(1) = Server { open: true, ..started("b", 10) };
+    assert_eq!(held_aside(&case.plan()), ["df-0"]);
+}
+
+#[test]
+fn with_no_record_an_empty_replica_does_not_vouch_for_a_restarted_master() {
+    let mut case = Case::cold([0; 3]);
+    *case.server(0) = Server { keys: 0, ..replica(1, "new-1", 1) };
+    case.pod(2).report = Report::Down;
+    assert_eq!(waits(case.plan()), Wait::Absent(vec!["df-2".into()]));
+}
+
+#[test]
 fn a_fragment_is_held_even_with_no_master_and_a_whole_copy_is_not() {
     let mut case = Case::settled();
     case.pod(0).report = Report::Busy(secs(1));

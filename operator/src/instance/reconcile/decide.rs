@@ -56,7 +56,7 @@ impl<E: Environment> Reconciler<E> {
     ) -> Result<Option<Decision>, Error> {
         self.check_term(&cached)?;
         let first = self.plan(cached);
-        if first.plan.is_idle() {
+        if first.plan.is_idle() && !first.plan.lowers_guard(self.guard) {
             self.connections.keep(&[&first.state]);
             return Ok(Some(first));
         }

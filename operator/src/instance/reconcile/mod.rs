@@ -48,6 +48,8 @@ pub struct Reconciler<E> {
     last_save: LastSave,
     load: RestoreLoad,
     is_promoting: bool,
+    /// How many replicas the master's self-fence was last told of.
+    guard: usize,
     terms: Terms,
 }
 
@@ -67,6 +69,7 @@ impl<E: Environment> Reconciler<E> {
             last_save: LastSave::default(),
             load: RestoreLoad::default(),
             is_promoting: false,
+            guard: 0,
             terms: Terms::default(),
         }
     }
@@ -93,6 +96,9 @@ impl<E: Environment> Reconciler<E> {
         }
         let Decision { state, seen, plan, .. } = &decision;
         self.is_promoting = matches!(plan.verdict, Verdict::Promoting(_));
+        if !matches!(plan.verdict, Verdict::Waiting(_)) {
+            self.guard = plan.guard;
+        }
         self.connections.configure_heartbeats(seen, plan, environment.slowdown(), true);
         // Only an instance that needs a step is worth a write. The others wait for the overlap's end.
         if self.terms.standing == Standing::Overlapping {

@@ -69,7 +69,7 @@ const GUARDS: &[Guard] = &[
     ("partial sync is off for a re-pointing", MODEL_EFFECTS, "process.partial_sync = false;", ""),
     ("links are closed before a demotion", MODEL_EFFECTS, "upstream.dropped = true", "upstream.dropped |= false"),
     ("only the master that was seen is followed", MODEL_EFFECTS, "if !self.still_answers(index, pass, master)", "if false"),
-    ("a stale cache is not acted on", MODEL_OPERATOR, "!plan.is_idle() && view != self.api", "false"),
+    ("a stale cache is not acted on", MODEL_OPERATOR, "has_effect && view != self.api", "false"),
 ];
 
 /// Only a simulation of the operator's own pass can notice these.

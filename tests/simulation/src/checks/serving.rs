@@ -172,7 +172,10 @@ impl World {
         let since = replid.and_then(|replid| self.truth.cut_off.get(&replid));
         let overdue = since.is_some_and(|since| self.now > since + SELF_FENCE_BOUND)
             && self.has_been_alone(ordinal);
-        self.require(!(replaced && overdue), || {
+        // A successor that ended before it was recorded leaves the old master the one writer.
+        let is_void = self.processes().all(|(_, it)| Some(it.replid) != self.truth.master)
+            && self.api.record.lineage.first() == replid.map(|id| id.to_string()).as_ref();
+        self.require(!(replaced && overdue) || is_void, || {
             format!("One writer: df-{ordinal} is replaced and cut off, and still takes writes")
         })
     }

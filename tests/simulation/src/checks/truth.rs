@@ -88,6 +88,13 @@ impl Truth {
         }
     }
 
+    /// A late `REPLICAOF` can make a copy of a snapshot that nobody chose.
+    fn is_undated(&self, process: &Process) -> bool {
+        let source = process.upstream.as_ref().map(|upstream| upstream.replid);
+        self.undated.contains(&process.replid)
+            || source.is_some_and(|source| !self.decisions.contains_key(&source))
+    }
+
     fn given_up(&self, winner: &Process) -> Keys {
         let source =
             winner.upstream.as_ref().filter(|source| self.undated.contains(&source.replid));
@@ -135,7 +142,7 @@ impl Truth {
             .filter_map(|pod| pod.process.as_ref())
             .filter(|process| process.is_whole() && process.pending_follow.is_none());
         let reachable: Vec<_> = copies
-            .map(|process| (process.replid, process.keys, self.undated.contains(&process.replid)))
+            .map(|process| (process.replid, process.keys, self.is_undated(process)))
             .collect();
         let Some(winner) = slots[ordinal(pod)].pod.as_ref().and_then(|pod| pod.process.as_ref())
         else {

@@ -48,6 +48,8 @@ pub struct Operator {
     pub reached: BTreeSet<String>,
     /// Which pod it had save, when, and whether that worked.
     last_save: Option<(PodId, Time, bool)>,
+    /// What it last told a master's self-fence.
+    guard: usize,
     pass: Option<Pass>,
 }
 
@@ -93,6 +95,7 @@ impl Operator {
             connections: BTreeMap::new(),
             reached: BTreeSet::new(),
             last_save: None,
+            guard: 0,
             pass: None,
         }
     }
@@ -212,7 +215,8 @@ impl World {
         self.deliver_watch_events(index);
         let mut view = self.operators[index].cache.clone();
         let (mut plan, mut sessions) = self.decide(index, &view);
-        if !plan.is_idle() && view != self.api {
+        let has_effect = !plan.is_idle() || plan.lowers_guard(self.operators[index].guard);
+        if has_effect && view != self.api {
             if !reaches_api {
                 return Ok(());
             }
@@ -221,6 +225,9 @@ impl World {
         }
         if view.service.is_none() && reaches_api {
             self.remake_service();
+        }
+        if !matches!(plan.verdict, Verdict::Waiting(_)) {
+            self.operators[index].guard = plan.guard;
         }
         self.arm(&plan, &sessions);
         self.judge(index, &plan, &sessions, view == self.api)?;
