@@ -152,10 +152,13 @@ impl Session {
             let part = left.last(COUNTED_AT_ONCE);
             let ranges = part.ranges().map(|it| format!("{}-{}", it.start, it.end - 1));
             let ranges: Vec<_> = ranges.collect();
-            let words = ["DFLYCLUSTER", "GETSLOTINFO", "SLOTS"].into_iter();
-            let words: Vec<_> = words.chain(ranges.iter().map(String::as_str)).collect();
+            // Unless another command waits, the server sends each of a row's nine fields in a packet
+            // of its own, which takes a hundred times as long.
+            let mut batch = redis::pipe();
+            batch.cmd("DFLYCLUSTER").arg("GETSLOTINFO").arg("SLOTS").arg(ranges).cmd("PING");
             type Row = (u16, Value, u64, Value, Value, Value, Value, Value, u64);
-            let rows: Vec<Row> = self.ask_within(CONFIG_DEADLINE, &words).await?;
+            let replies = self.send(CONFIG_DEADLINE, &batch).await?;
+            let rows: Vec<Row> = decode(replies.into_iter().next().unwrap_or_default())?;
             let rows =
                 rows.into_iter().map(|(slot, _, keys, .., bytes)| SlotUsage { slot, keys, bytes });
             usage.splice(..0, rows.filter(|usage| usage.keys > 0));

@@ -83,6 +83,8 @@ impl Links {
             node_id(&key.namespace, &key.name)
         };
         let ids = self.ids.get_or_init(|| (0..limits::SHARDS).map(id).collect());
+        let is_counting =
+            self.links.values().any(|it| it.occasion.counted.is_some() && !it.asking.is_empty());
         let mut known = std::mem::take(&mut self.links);
         let mut asked = Vec::new();
         let moving = seen.latest_map().and_then(|map| Some((map.epoch, map.migration.as_ref()?)));
@@ -104,7 +106,7 @@ impl Links {
                     migration: leading.map(|(epoch, _)| epoch),
                     counted: counted.map(|(_, migration)| migration.slots.clone()),
                 };
-                if link.begin(occasion, id, ids) {
+                if link.begin(occasion, is_counting, id, ids) {
                     asked.push(uid.clone());
                 }
                 self.links.insert(uid, link);
@@ -167,7 +169,13 @@ impl Link {
     }
 
     /// Says whether the pass is to wait for it. `id` is None for a pod that is not in cluster mode.
-    fn begin(&mut self, occasion: Occasion, id: Option<String>, ids: &Arc<[String]>) -> bool {
+    fn begin(
+        &mut self,
+        occasion: Occasion,
+        is_counting: bool,
+        id: Option<String>,
+        ids: &Arc<[String]>,
+    ) -> bool {
         self.is_new = false;
         if let Some(late) = self.asking.try_join_next() {
             self.take(late.ok());
@@ -175,6 +183,11 @@ impl Link {
         if self.occasion != occasion {
             (self.reading, self.due) = (None, Due::Outdated);
         } else if self.is_new {
+            return false;
+        }
+        // One end's count waits for the other's, or two slow ones would never be seen together.
+        let has_count = occasion.counted.is_some() && self.reading.is_some();
+        if is_counting && has_count && self.due != Due::Outdated {
             return false;
         }
         let has_report = self.reading.as_ref().is_some_and(|it| !it.is_loading);

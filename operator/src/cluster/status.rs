@@ -31,8 +31,9 @@ impl Facts<'_> {
 
     fn route(&self, Migration { slots, source, target, .. }: &Migration) -> String {
         format!(
-            "{} slots from {} to {}",
+            "{} {} from {} to {}",
             slots.len(),
+            if slots.len() == 1 { "slot" } else { "slots" },
             self.name(source.shard),
             self.name(target.shard)
         )

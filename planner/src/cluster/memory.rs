@@ -50,6 +50,15 @@ impl Memory {
                     holding.extend(is_copied.then_some(Since::Copied(map.epoch)));
                 }
             }
+            // A slow server is missing from most observations, and its wait would never end.
+            let is_missing = |at| seen.shard(at).leader().is_none();
+            let target = map.migration.as_ref().map(|it| it.target.shard);
+            let goes_on = |since: &&Since| match **since {
+                Since::Leftover(at, _) => target.is_some() && is_missing(at),
+                Since::Copied(epoch) => epoch == map.epoch && target.is_some_and(is_missing),
+                _ => false,
+            };
+            holding.extend(self.started.keys().filter(goes_on).cloned());
         }
         let start = |since: Since| {
             let started = self.started.get(&since).copied().unwrap_or(now);

@@ -150,6 +150,19 @@ fn the_last_step_waits_until_both_shards_have_a_copy_of_its_record() {
 }
 
 #[test]
+fn leftover_keys_are_flushed_though_their_server_misses_some_observations() {
+    let mut seen = cluster(&["0-16383", ""]);
+    seen.map = Some(recorded(&seen));
+    seen.shards[1].servers[0].moving_keys = Some(7);
+    let (mut slow, mut memory) = (seen.clone(), Memory::default());
+    slow.shards[1].servers.clear();
+    for (seconds, seen) in [(0, &seen), (1, &slow), (2, &seen)] {
+        memory.advance(Duration::from_secs(seconds), seen);
+    }
+    assert!(decide(&seen, &memory).steps.contains(&Step::Flush(1)));
+}
+
+#[test]
 fn a_shard_goes_only_when_it_is_empty_and_its_clients_have_had_time() {
     let mut seen = Observed { wanted: 1, ..cluster(&["0-16383", ""]) };
     assert_eq!(plan_after(5, &seen).verdict, Verdict::Waiting(Wait::Removal(1)));

@@ -58,7 +58,9 @@ impl<'a> Ranking<'a> {
             let opened =
                 |live: &Answering| live.server.is_master() && live.server.open && live.has_door;
             let follower = |live: &Answering| {
-                !live.server.is_master() && is_sound(view, *live) && !copies_new_process(seen, *live)
+                !live.server.is_master()
+                    && is_sound(view, *live)
+                    && !copies_new_process(seen, *live)
             };
             let mut witnesses: Vec<_> =
                 seen.live().filter(|live| opened(live) || follower(live)).collect();
