@@ -1,8 +1,8 @@
 //! What an image's name tells about the server in it.
 
-use dragonfly_api::{DragonflySpec, Problem, given, keys};
+use dragonfly_api::{Problem, given, keys};
 
-use super::arguments::{Flags, Variables};
+use super::arguments::Flags;
 use super::{Blueprint, DEFAULT_IMAGE};
 use dragonfly_server::Version;
 
@@ -34,20 +34,19 @@ pub(super) fn version(image: &str) -> Option<Version> {
     Version::parse(tag.filter(|_| repository.ends_with("dragonfly"))?)
 }
 
-fn removed_flag(spec: &DragonflySpec) -> Option<&'static str> {
-    let flags = Flags::new(&spec.args, &spec.env, &Variables::new());
+fn removed_flag(flags: &Flags) -> Option<&'static str> {
     REMOVED.into_iter().find(|flag| flags.value(flag).is_some())
 }
 
 /// A manifest that works with the Go operator must start here too.
-pub fn for_new_instance(spec: &DragonflySpec) -> &'static str {
-    if removed_flag(spec).is_some() { BEFORE_REMOVAL } else { DEFAULT_IMAGE }
+pub fn for_new_instance(flags: &Flags) -> &'static str {
+    if removed_flag(flags).is_some() { BEFORE_REMOVAL } else { DEFAULT_IMAGE }
 }
 
-pub fn check_arguments(image: &str, spec: &DragonflySpec) -> Result<(), Problem> {
-    match removed_flag(spec).filter(|_| version(image) >= Some(V1_40)) {
+pub fn check_arguments(image: &str, flags: &Flags) -> Result<(), Problem> {
+    match removed_flag(flags).filter(|_| version(image) >= Some(V1_40)) {
         Some(flag) => Err(Problem::invalid(
-            "spec.args",
+            if flags.is_argument(flag) { "spec.args" } else { "spec.env, or spec.envFrom" },
             format!(
                 "Dragonfly {V1_40} and later do not start with --{flag}; remove it, or set spec.image to {V1_39}"
             ),
@@ -74,9 +73,8 @@ pub fn check_change(running: &str, next: &str, allowed: Option<&str>) -> Result<
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
+    use crate::build::arguments::FROM_ENV_FROM;
 
     #[test]
     fn a_rollback_past_the_new_format_needs_a_persons_word() {
@@ -95,10 +93,14 @@ mod tests {
 
     #[test]
     fn a_flag_that_is_gone_keeps_a_new_instance_on_a_server_that_has_it() {
-        let spec = serde_json::from_value(json!({"args": ["--rename_command=FLUSHALL="]})).unwrap();
-        assert!(check_arguments(for_new_instance(&spec), &spec).is_ok());
-        assert!(
-            check_arguments(DEFAULT_IMAGE, &spec).unwrap_err().cure.contains("--rename_command")
-        );
+        let from_env_from = [(format!("{FROM_ENV_FROM}DFLY_rename_command"), "FLUSHALL=".into())];
+        for (flags, field) in [
+            (Flags::new(&["--rename_command=FLUSHALL=".into()], &[], &[].into()), "spec.args"),
+            (Flags::new(&[], &[], &from_env_from.into()), "spec.envFrom"),
+        ] {
+            assert!(check_arguments(for_new_instance(&flags), &flags).is_ok());
+            let problem = check_arguments(DEFAULT_IMAGE, &flags).unwrap_err();
+            assert!(problem.field.contains(field) && problem.cure.contains("--rename_command"));
+        }
     }
 }

@@ -5,6 +5,7 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
+use crate::build::arguments::Flags;
 use crate::build::pod::CONTAINER;
 use crate::build::{Blueprint, DEFAULT_IMAGE, image};
 use crate::instance::state::{KubeState, pods};
@@ -25,7 +26,12 @@ pub fn is_given(blueprint: Blueprint) -> bool {
 }
 
 /// An instance keeps the default that it began with, so a new operator upgrades no server.
-pub fn default(blueprint: Blueprint, state: &KubeState, set: Option<&StatefulSet>) -> String {
+pub fn default(
+    blueprint: Blueprint,
+    flags: &Flags,
+    state: &KubeState,
+    set: Option<&StatefulSet>,
+) -> String {
     let kept = match set {
         Some(set) if set.annotations().contains_key(keys::IMAGE_GIVEN) => None,
         Some(set) => of_template(set),
@@ -34,13 +40,14 @@ pub fn default(blueprint: Blueprint, state: &KubeState, set: Option<&StatefulSet
     };
     match is_given(blueprint) {
         true => blueprint.default_image,
-        false => kept.unwrap_or_else(|| image::for_new_instance(blueprint.spec)),
+        false => kept.unwrap_or_else(|| image::for_new_instance(flags)),
     }
     .into()
 }
 
 pub fn check(
     blueprint: Blueprint,
+    flags: &Flags,
     state: &KubeState,
     set: Option<&StatefulSet>,
 ) -> Result<(), Problem> {
@@ -48,7 +55,7 @@ pub fn check(
         return Ok(());
     }
     let next = image::of(blueprint);
-    image::check_arguments(next, blueprint.spec)?;
+    image::check_arguments(next, flags)?;
     let master = state.resource.status.record.as_ref().and_then(|record| record.master.as_ref());
     let running = master.and_then(|master| match state.pod(&master.uid) {
         Some(pod) => of_pod(pod),

@@ -352,7 +352,8 @@ impl<'a> Resources<'a> {
         };
         let live = found.as_ref().map(|live| json!(live));
         let typed = live.as_ref().and_then(|live| StatefulSet::deserialize(live).ok());
-        let default_image = &image::default(blueprint, state, typed.as_ref());
+        let flags = build::arguments::Flags::of(blueprint.spec, variables);
+        let default_image = &image::default(blueprint, &flags, state, typed.as_ref());
         let is_image_given = image::is_given(blueprint);
         let keeps_threads = keeps_threads(state, blueprint.spec);
         let blueprint = Blueprint {
@@ -363,7 +364,7 @@ impl<'a> Resources<'a> {
             ..blueprint
         };
         check_cluster_mode(state, blueprint.spec, variables).map_err(Failure::Problem)?;
-        image::check(blueprint, state, typed.as_ref()).map_err(Failure::Problem)?;
+        image::check(blueprint, &flags, state, typed.as_ref()).map_err(Failure::Problem)?;
         let size = typed.and_then(|set| Some(set.spec?.replicas?.into()));
         // While the StatefulSet is made again, only its pods tell its size.
         let pods = state.pods.iter().filter(|(_, pod)| !pods::is_terminating(pod));
