@@ -13,6 +13,7 @@ use crate::scenario;
 const KINDS: [&str; 4] = ["StatefulSet", "Service", "PodDisruptionBudget", "NetworkPolicy"];
 
 #[tokio::test]
+#[cfg_attr(old_kubernetes, ignore = "it needs a MutatingAdmissionPolicy, as in Kubernetes 1.34")]
 async fn a_settled_instance_causes_no_write_even_when_admission_changes_its_objects() -> Result<()>
 {
     scenario("quiet", async |namespace| {

@@ -34,6 +34,7 @@ pub async fn await_maxmemory(instance: &Instance, bytes: u64) -> Result<()> {
 }
 
 #[tokio::test]
+#[cfg_attr(old_kubernetes, ignore = "it needs Kubernetes 1.33")]
 async fn maxmemory_is_derived_and_follows_a_resize_in_place() -> Result<()> {
     scenario("sizing", async |namespace| {
         let resources = |memory, cpu| json!({"limits": {"memory": memory, "cpu": cpu}, "requests": {"cpu": "10m"}});
