@@ -98,7 +98,7 @@ pub fn shard_name(cluster: &str, first_shard: Option<&str>, number: usize) -> St
 
 const ONE_NAME_CURE: &str =
     "each shard has a Service of its own, which is named after it; remove this";
-const OWN_FLAG_CURE: &str = "the operator sets --cluster_mode, --cluster_node_id and migration_finalization_timeout_ms; remove them";
+const OWN_FLAG_CURE: &str = "the operator sets --cluster_mode, --cluster_node_id, --journal_omit_redundant_writes and migration_finalization_timeout_ms; remove them";
 
 /// The fields that a template cannot have, with why.
 pub(crate) const NOT_IN_TEMPLATE: [(&str, &str); 10] = [
@@ -131,9 +131,14 @@ pub fn validate_template(name: &str, template: &DragonflySpec) -> Vec<Problem> {
     let fields = serde_json::json!(template);
     let is_set = |field: &str| fields.pointer(&format!("/{}", field.replace('.', "/"))).is_some();
     let is_own_flag = |text: &String| {
-        ["cluster_mode", "cluster_node_id", "migration_finalization_timeout_ms"]
-            .iter()
-            .any(|flag| text.trim_start_matches('-').trim_start_matches("DFLY_").starts_with(flag))
+        [
+            "cluster_mode",
+            "cluster_node_id",
+            "journal_omit_redundant_writes",
+            "migration_finalization_timeout_ms",
+        ]
+        .iter()
+        .any(|flag| text.trim_start_matches('-').trim_start_matches("DFLY_").starts_with(flag))
     };
     let service_type = template.service_spec.as_ref().and_then(|service| given(&service.type_));
     let others = [

@@ -21,9 +21,16 @@ pub fn node_id(namespace: &str, shard: &str) -> String {
     format!("{namespace}.{shard}")
 }
 
-pub(super) fn arguments(shard: &str) -> [String; 2] {
+pub(super) fn arguments(shard: &str) -> [String; 4] {
     let id = node_id(&format!("$({NAMESPACE_VARIABLE})"), shard);
-    ["--cluster_mode=yes".into(), format!("--cluster_node_id={id}")]
+    [
+        "--cluster_mode=yes".into(),
+        format!("--cluster_node_id={id}"),
+        // Or a source with no replica attached keeps some writes from its migration's target.
+        "--journal_omit_redundant_writes=false".into(),
+        // Before v1.39 there is neither the flag nor the fault.
+        "--undefok=journal_omit_redundant_writes".into(),
+    ]
 }
 
 pub(super) fn namespace_variable() -> EnvVar {

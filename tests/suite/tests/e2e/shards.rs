@@ -20,6 +20,20 @@ pub async fn load(cluster: &Sharded, confirms: bool) -> Result<Load> {
 }
 
 #[tokio::test]
+#[cfg_attr(not(real_server), ignore = "it needs the real server: set DRAGONFLY_BIN")]
+async fn slots_that_leave_a_shard_with_no_replica_keep_every_write() -> Result<()> {
+    scenario("lone-source", async |namespace| {
+        let big = Sharded::with_keys(namespace, json!({"shards": 1, "template": {"replicas": 1}}))
+            .await?;
+        let load = load(&big, false).await?;
+        big.edit(json!({"shards": 3})).await?;
+        big.await_spread(3).await?;
+        big.check_keys(&load.finish().await?).await
+    })
+    .await
+}
+
+#[tokio::test]
 async fn a_cluster_grows_and_shrinks_under_writes() -> Result<()> {
     scenario("resharding", async |namespace| {
         let big = Sharded::with_keys(namespace, json!({"shards": 2, "template": {"replicas": 2}}))
