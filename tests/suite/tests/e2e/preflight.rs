@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::alone;
 
 async fn versions(namespace: &Namespace) -> Result<String> {
-    namespace.kubectl("get dragonflies,statefulsets,services,pods,networkpolicies -o jsonpath={..resourceVersion}").await
+    namespace.kubectl("get dragonflies,statefulsets,services,pods,networkpolicies -o jsonpath={.items[*].metadata.resourceVersion}").await
 }
 
 fn policy(name: &str, spec: Value) -> Value {

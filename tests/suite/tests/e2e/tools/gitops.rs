@@ -33,8 +33,10 @@ fn manifests(release: &str) -> String {
 async fn inventory(namespace: &Namespace) -> Result<(String, String)> {
     let made = "secrets,pvc,services,statefulsets,pdb,networkpolicies,dragonflies";
     Ok((
-        namespace.kubectl(&format!("get {made} -o jsonpath={{..metadata.uid}}")).await?,
-        namespace.kubectl("get dragonflies,dfcluster -o jsonpath={..metadata.generation}").await?,
+        namespace.kubectl(&format!("get {made} -o jsonpath={{.items[*].metadata.uid}}")).await?,
+        namespace
+            .kubectl("get dragonflies,dfcluster -o jsonpath={.items[*].metadata.generation}")
+            .await?,
     ))
 }
 
