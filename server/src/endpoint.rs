@@ -149,7 +149,7 @@ async fn exchange(stream: &mut Box<dyn Stream>, request: &[u8]) -> Result<Vec<u8
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;
-    use tokio::net::TcpListener;
+    use tokio::net::{TcpListener, TcpStream};
 
     use super::*;
 
@@ -162,7 +162,7 @@ mod tests {
         let protection = Protection { password_key: Some("key".into()), tls: false };
         let endpoint = Endpoint::new(address.ip(), protection, keyring.subscribe())
             .checked_by(move || async move { is_confirmed }.boxed());
-        let ours = Tcp.connect(address).await.unwrap();
+        let ours = Box::new(TcpStream::connect(address).await.unwrap());
         let (mut theirs, mut received) = (listener.accept().await.unwrap().0, String::new());
         theirs.write_all(greeting.as_bytes()).await.unwrap();
         theirs.shutdown().await.unwrap();
