@@ -298,6 +298,12 @@ impl Server {
         !self.damaged && !self.loading && (self.is_master() || self.offset.is_some())
     }
 
+    /// Of a master. A successor is opened before it is promoted, but may be fenced later. One that
+    /// has restarted is shut.
+    pub(crate) fn has_been_chosen(&self) -> bool {
+        self.open || self.was_promoted
+    }
+
     pub fn takes_clients(&self) -> bool {
         self.open || self.has_clients
     }

@@ -216,6 +216,11 @@ impl Plan {
         Self { steps: Vec::new(), repairs: Vec::new(), verdict, states, guard: 0 }
     }
 
+    /// None while it waits: the master that it cannot see must keep the guard that it has.
+    pub fn new_guard(&self) -> Option<usize> {
+        (!matches!(self.verdict, Verdict::Waiting(_))).then_some(self.guard)
+    }
+
     /// What is left of a plan that may not be carried out.
     pub(crate) fn paused(self, seen: &Observed) -> Self {
         match self.verdict {

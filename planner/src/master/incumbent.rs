@@ -11,9 +11,7 @@ pub(crate) fn find<'a>(view: &View<'a>) -> Option<Answering<'a>> {
     let masters =
         || view.seen.live().filter(|live| live.server.is_master() && !live.server.loading);
     let vouched = || masters().filter(|live| !may_have_restarted(view, *live));
-    // A successor is opened before it is promoted, but may be fenced later. One that has restarted
-    // is shut.
-    let was_promoted = |live: &Answering| live.server.open || live.server.was_promoted;
+    let was_promoted = |live: &Answering| live.server.has_been_chosen();
     let promoted = vouched().filter(was_promoted).find(|live| live.is(&view.record.successor));
     promoted
         .or_else(|| {

@@ -111,7 +111,7 @@ impl<'a> Ranking<'a> {
 fn copies_new_process(seen: &Observed, replica: Answering) -> bool {
     let is_its_master =
         |live: &Answering| live.server.is_master() && live.server.replid == replica.server.replid;
-    let is_new = |master: Answering| !master.server.open && !master.server.was_promoted;
+    let is_new = |master: Answering| !master.server.has_been_chosen();
     replica.server.keys == 0 && seen.live().find(is_its_master).is_some_and(is_new)
 }
 

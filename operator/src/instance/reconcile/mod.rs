@@ -96,9 +96,7 @@ impl<E: Environment> Reconciler<E> {
         }
         let Decision { state, seen, plan, .. } = &decision;
         self.is_promoting = matches!(plan.verdict, Verdict::Promoting(_));
-        if !matches!(plan.verdict, Verdict::Waiting(_)) {
-            self.guard = plan.guard;
-        }
+        self.guard = plan.new_guard().unwrap_or(self.guard);
         self.connections.configure_heartbeats(seen, plan, environment.slowdown(), true);
         // Only an instance that needs a step is worth a write. The others wait for the overlap's end.
         if self.terms.standing == Standing::Overlapping {

@@ -226,8 +226,8 @@ impl World {
         if view.service.is_none() && reaches_api {
             self.remake_service();
         }
-        if !matches!(plan.verdict, Verdict::Waiting(_)) {
-            self.operators[index].guard = plan.guard;
+        if let Some(guard) = plan.new_guard() {
+            self.operators[index].guard = guard;
         }
         self.arm(&plan, &sessions);
         self.judge(index, &plan, &sessions, view == self.api)?;
