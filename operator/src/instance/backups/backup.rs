@@ -26,9 +26,6 @@ const CATCH_UP: Duration = Duration::from_secs(30);
 
 impl Work for DragonflyBackup {
     async fn advance(backups: &Backups<'_>, run: &mut Progress<'_, Self>) -> Result<String, Stop> {
-        if backups.is_cluster {
-            return backups.back_up_shards(run).await;
-        }
         if run.phase() == Phase::Pending {
             if let (Some(shard), None) = (backups.shard_of(), backups.whole(&run.object)?) {
                 let cure = format!(
@@ -70,10 +67,14 @@ impl Work for DragonflyBackup {
         Ok(stored_message(&run.status))
     }
 
+    async fn advance_shards(
+        backups: &Backups<'_>,
+        run: &mut Progress<'_, Self>,
+    ) -> Result<String, Stop> {
+        backups.back_up_shards(run).await
+    }
+
     async fn clean(backups: &Backups<'_>, run: &mut Progress<'_, Self>) -> Result<(), Stop> {
-        if backups.is_cluster {
-            return backups.remove_parts(&run.object).await;
-        }
         let prune = match backups.whole(&run.object) {
             Ok(None) => backups.prune(&run.status),
             // One part prunes, once it is known whether the whole counts.

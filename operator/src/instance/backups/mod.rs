@@ -61,6 +61,11 @@ trait Work: Run {
         backups: &Backups,
         run: &mut Progress<Self>,
     ) -> impl Future<Output = Result<String, Stop>> + Send;
+    /// The same for a cluster, whose shards each do a part.
+    fn advance_shards(
+        backups: &Backups,
+        run: &mut Progress<Self>,
+    ) -> impl Future<Output = Result<String, Stop>> + Send;
     fn clean(
         backups: &Backups,
         run: &mut Progress<Self>,
@@ -121,13 +126,17 @@ impl Backups<'_> {
         let mut run = Progress::new(self.context, self.key, object);
         if !run.status.is_finished() && !run.close_if_copy().await? {
             let outcome = match run.status.instance_uid.get_or_insert(self.uid.into()) == self.uid {
+                true if self.is_cluster => K::advance_shards(self, &mut run).await,
                 true => K::advance(self, &mut run).await,
                 false => Err(instance_gone().into()),
             };
             run.finish(failure_of(outcome)?).await?;
         }
         if run.status.cleanup_due {
-            let cleaned = K::clean(self, &mut run).await;
+            let cleaned = match self.is_cluster {
+                true => self.remove_parts(&run.object).await,
+                false => K::clean(self, &mut run).await,
+            };
             run.note_cleanup(failure_of(cleaned)?.err()).await?;
         }
         Ok(())

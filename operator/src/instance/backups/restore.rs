@@ -18,9 +18,6 @@ type Restore<'a> = Progress<'a, DragonflyRestore>;
 
 impl Work for DragonflyRestore {
     async fn advance(backups: &Backups<'_>, run: &mut Restore<'_>) -> Result<String, Stop> {
-        if backups.is_cluster {
-            return backups.restore_shards(run).await;
-        }
         let (asked, kind) = (run.object.spec.clone(), Kind::of(&run.object));
         if run.phase() == Phase::Pending {
             let (storage, _) = backups
@@ -82,10 +79,11 @@ impl Work for DragonflyRestore {
         Ok(loaded_message(&run.status, "instance"))
     }
 
+    async fn advance_shards(backups: &Backups<'_>, run: &mut Restore<'_>) -> Result<String, Stop> {
+        backups.restore_shards(run).await
+    }
+
     async fn clean(backups: &Backups<'_>, run: &mut Restore<'_>) -> Result<(), Stop> {
-        if backups.is_cluster {
-            return backups.remove_parts(&run.object).await;
-        }
         backups.run_job(run, RESTORE_PREFIX, Action::Clean(None)).await.map(drop)
     }
 }

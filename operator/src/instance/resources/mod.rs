@@ -363,7 +363,7 @@ impl<'a> Resources<'a> {
             keeps_threads,
             ..blueprint
         };
-        check_cluster_mode(state, blueprint.spec, variables).map_err(Failure::Problem)?;
+        check_cluster_mode(state, blueprint.spec, &flags).map_err(Failure::Problem)?;
         image::check(blueprint, &flags, state, typed.as_ref()).map_err(Failure::Problem)?;
         let size = typed.and_then(|set| Some(set.spec?.replicas?.into()));
         // While the StatefulSet is made again, only its pods tell its size.

@@ -3,7 +3,7 @@
 use dragonfly_api::{DragonflySpec, Problem, keys};
 use kube::ResourceExt;
 
-use crate::build::arguments::{Flags, Variables};
+use crate::build::arguments::Flags;
 use crate::build::sizing::memory_limit;
 use crate::instance::state::{KubeState, pods};
 
@@ -31,7 +31,7 @@ pub fn keeps_threads(state: &KubeState, spec: &DragonflySpec) -> bool {
 pub fn check_cluster_mode(
     state: &KubeState,
     spec: &DragonflySpec,
-    fetched: &Variables,
+    wanted: &Flags,
 ) -> Result<(), Problem> {
     let is_sharded = |flags: &Flags| flags.value("cluster_mode") == Some("yes");
     let serves = state.recorded_master().is_some_and(|pod| {
@@ -48,7 +48,7 @@ pub fn check_cluster_mode(
             "the new pods would get no slots; remove it, and name this instance in a DragonflyCluster's spec.firstShard",
         ));
     }
-    match serves && spec.shard_of.is_none() && is_sharded(&Flags::of(spec, fetched)) {
+    match serves && spec.shard_of.is_none() && is_sharded(wanted) {
         true => Err(Problem::invalid(
             "spec.args",
             "with --cluster_mode=yes the new pods would refuse every key, having no slots; remove it, or use --cluster_mode=emulated",

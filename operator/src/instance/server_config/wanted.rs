@@ -111,7 +111,8 @@ pub fn inputs(context: &Context, key: &Key) -> impl PartialEq + use<> {
     let unknown = users_are_unknown(context, key);
     // A user's connection Secret waits for the Service, and is written after the next report.
     let services = context.owned_by(Kind::Service, key);
-    let services: BTreeSet<_> = services.iter().map(|service| service.name_any()).collect();
+    let services = services.iter().filter(|_| !users.is_empty());
+    let services: BTreeSet<_> = services.map(|service| service.name_any()).collect();
     (generation, users, unknown, services, context.secrets.changes(key), admin_keys(context, key))
 }
 
