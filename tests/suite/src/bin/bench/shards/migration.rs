@@ -41,7 +41,7 @@ async fn time(target: &Connection, mut is_done: impl AsyncFnMut() -> Result<bool
 async fn bare(namespace: &Namespace) -> Result<f64> {
     let start = async |id, node| {
         let flags = format!(
-            "dragonfly --logtostderr --version_check=false --cluster_mode=yes --cluster_node_id={id} --admin_port=9999"
+            "dragonfly --logtostderr --version_check=false --cluster_mode=yes --cluster_node_id={id} --admin_port=9999 --journal_omit_redundant_writes=false"
         );
         let ip = namespace.bare_server(id, node, &format!("{flags} {}", ARGS.join(" "))).await?;
         anyhow::Ok((Connection::open(&ip, 9999).await?, ip))
