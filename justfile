@@ -41,6 +41,8 @@ install: build
 # Run the end-to-end tests, or those that match, on the running cluster. They take turns themselves
 e2e *filter: build
     tests/lab/images released
+    # The lab reaches no registry, and `build` leaves out the tests' own crates.
+    cargo fetch --locked
     {{ lab }} exec cargo test --offline --workspace --test e2e -- --test-threads 200 "$@"
 
 # Run the tests that need no cluster, the contract suite among them
