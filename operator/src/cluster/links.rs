@@ -122,9 +122,7 @@ impl Links {
 
     /// For a pod that waits to serve.
     pub fn refresh(&mut self, uid: &str) {
-        let waits_for_map = |it: &ShardReading| it.server.slots.is_none() && !it.is_loading;
-        let link =
-            self.links.get_mut(uid).filter(|it| !it.reading.as_ref().is_some_and(waits_for_map));
+        let link = self.links.get_mut(uid).filter(|link| !link.is_owed_the_map(uid));
         link.into_iter().for_each(|link| link.due = link.due.max(Due::Now));
     }
 
@@ -156,8 +154,12 @@ impl Links {
 impl Link {
     fn new(context: &Context, shard: &ShardState, pod: &Pod) -> Option<Self> {
         let keyring = context.shards.keyring(&shard.key)?;
-        Some(Self {
-            endpoint: live_read::endpoint(context.api(&shard.key), pod, keyring, &SERVER_CONFIG)?,
+        live_read::endpoint(context.api(&shard.key), pod, keyring, &SERVER_CONFIG).map(Self::to)
+    }
+
+    fn to(endpoint: Endpoint) -> Self {
+        Self {
+            endpoint,
             line: None,
             asking: JoinSet::new(),
             asked: Instant::now(),
@@ -165,6 +167,16 @@ impl Link {
             reading: None,
             is_new: false,
             due: Due::Outdated,
+        }
+    }
+
+    /// By its last report. Of the masters, only the shard's own gets the map, so a replica whose
+    /// report is from before its `REPLICAOF` is not.
+    fn is_owed_the_map(&self, uid: &str) -> bool {
+        let record = &self.occasion.record;
+        let is_recorded = record.master.iter().chain(&record.successor).any(|pod| pod.uid == uid);
+        self.reading.as_ref().is_some_and(|ShardReading { server, is_loading, .. }| {
+            server.slots.is_none() && !is_loading && (is_recorded || !server.is_master)
         })
     }
 
@@ -232,5 +244,53 @@ impl Link {
             .and_then(|it| it.inspect_err(|error| debug!(%address, %error, "no report")).ok());
         (self.line, self.reading) = read.unzip();
         self.is_new = self.reading.is_some();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use dragonfly_api::{PodId, Record};
+    use tokio::sync::watch;
+
+    use super::*;
+
+    /// Its pod has just said that it has no map.
+    fn link(is_master: bool, occasion: Occasion) -> Link {
+        let keyring = watch::channel(Default::default()).1;
+        let endpoint = Endpoint::new(Ipv4Addr::LOCALHOST.into(), Default::default(), keyring);
+        let server = Server { is_master, ..Server::default() };
+        let reading = Some(ShardReading { server, is_loading: false, keys_elsewhere: 0 });
+        Link { reading, occasion, due: Due::InTurn, ..Link::to(endpoint) }
+    }
+
+    #[test]
+    fn a_pod_that_waits_is_asked_again_unless_its_report_gets_it_the_map() {
+        for (uid, is_master, is_asked) in
+            [("master", true, false), ("other", false, false), ("other", true, true)]
+        {
+            let master = Some(PodId { uid: "master".into(), ..PodId::default() });
+            let record = Record { master, ..Record::default() };
+            let link = link(is_master, Occasion { record, ..Occasion::default() });
+            let mut links = Links { links: [(uid.into(), link)].into(), ..Links::default() };
+            links.refresh(uid);
+            assert_eq!(links.links[uid].due == Due::Now, is_asked, "{uid}, {is_master}");
+        }
+    }
+
+    #[tokio::test]
+    async fn one_end_keeps_its_count_while_the_other_counts() {
+        let counted = Some(Slots::default());
+        let occasion =
+            || Occasion { migration: Some(1), counted: counted.clone(), ..Occasion::default() };
+        for is_counting in [true, false] {
+            let mut link = link(true, occasion());
+            link.begin(occasion(), is_counting, None, &Arc::default());
+            assert_eq!(
+                (link.reading.is_some(), link.asking.is_empty()),
+                (is_counting, is_counting)
+            );
+        }
     }
 }
