@@ -56,7 +56,7 @@ lint:
     cargo clippy --locked --workspace --all-targets -- -D warnings
     # --all-targets leaves it out, even when it is named too.
     cargo clippy --locked --workspace --test e2e -- -D warnings
-    shellcheck --external-sources --source-path SCRIPTDIR dev .ci/run release/{build,publish,tools,try,*.sh} tests/clients/clients tests/tools/install {{ lab }} tests/lab/{backups,images,released,*.sh}
+    shellcheck --external-sources --source-path SCRIPTDIR dev .ci/run release/{build,publish,tools,try,*.sh} tests/clients/clients tests/dockerfile/* tests/tools/install {{ lab }} tests/lab/{backups,images,released,*.sh}
     shellcheck --shell sh operator/src/build/scripts/*.sh operator/src/bin/*/*.sh
     helm lint --strict --quiet --kube-version 1.34.0 charts/dragonfly-operator
     actionlint .github/workflows/*.yaml
@@ -81,6 +81,12 @@ try-release: build
     cargo install --locked --force --git "file://$PWD" --rev "$(git rev-parse HEAD)" --root {{ target }}/installed --target-dir {{ target }} dragonfly-operator
     {{ lab }} down
     trap '{{ lab }} down' EXIT; {{ lab }} up 3; tests/lab/images dev; {{ lab }} exec release/try "$(realpath {{ target }}/installed)"
+
+# Build the Dockerfile with buildah, on stand-ins for its base images, and run each of its programs
+try-dockerfile: build
+    tests/dockerfile/build "$(realpath -m {{ target }}/dockerfile)"
+    {{ lab }} down
+    trap '{{ lab }} down' EXIT; {{ lab }} up 3; tests/lab/images dev; {{ lab }} exec tests/dockerfile/try "$(realpath {{ target }}/dockerfile/image.tar)"
 
 # Run with the real Flux, Argo CD, Prometheus operator, cert-manager and Velero's node agent. It needs Go and DRAGONFLY_BIN
 try-tools:
