@@ -156,10 +156,15 @@ fn describe(summary: &Summary) -> String {
         .last_snapshot
         .as_ref()
         .map(|last| format!("{} ago, by {}: {}", age(&last.time), last.pod, last.file));
+    let standby = summary.conditions.iter().find(|it| it.reason == "Standby");
+    let route = match standby {
+        Some(available) => format!("{service}. {}", available.message),
+        None => format!("{service} -> {}", or_dash(&summary.master)),
+    };
     let mut head = vec![
         ["Instance:".into(), format!("{namespace}/{name}")],
         ["Phase:".into(), or_dash(&summary.phase)],
-        ["Service:".into(), format!("{service} -> {}", or_dash(&summary.master))],
+        ["Service:".into(), route],
         ["Last snapshot:".into(), or_dash(&snapshot)],
     ];
     let runs = summary

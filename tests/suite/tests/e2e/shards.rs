@@ -7,7 +7,7 @@ use dragonfly_api::MigrationPhase;
 use dragonfly_suite::cluster::{lab_state, run};
 use dragonfly_suite::faults::Firewall;
 use dragonfly_suite::instance::Instance;
-use dragonfly_suite::plugin::says;
+use dragonfly_suite::plugin::{plugin, says};
 use dragonfly_suite::sharded::{Load, Sharded, Tally, manifest};
 use dragonfly_suite::{eventually, repository, throughout};
 use serde_json::json;
@@ -47,8 +47,9 @@ async fn a_cluster_grows_and_shrinks_under_writes() -> Result<()> {
         let sizes: Vec<_> = big.whole().await?.slots.iter().map(|slots| slots.len()).collect();
         assert_eq!(sizes, [5462, 5461, 5461]);
         says(namespace, "status big", 0, &["big-2", "5461"]).await?;
-        says(namespace, "doctor big", 0, &["big: nothing is wrong", "big-2: nothing is wrong"])
-            .await?;
+        let said = plugin(namespace, "doctor big", 0).await?;
+        assert_eq!(said.matches("nothing is wrong").count(), 4, "{said}");
+        assert_eq!(said.matches("Port 9999").count(), 1, "{said}");
         let archive = lab_state(&format!("{}.tar.gz", namespace.name))?.display().to_string();
         says(namespace, &format!("report big -o {archive}"), 0, &["Wrote"]).await?;
         let files = run("tar", &["-tzf", &archive], "").await?;

@@ -4,6 +4,7 @@ use anyhow::Result;
 use dragonfly_suite::cluster::{Namespace, SMALL_SERVER};
 use dragonfly_suite::eventually;
 use dragonfly_suite::instance::Instance;
+use dragonfly_suite::plugin::says;
 use dragonfly_suite::server::Connection;
 use serde_json::json;
 
@@ -29,6 +30,7 @@ async fn move_in(namespace: &Namespace, server: &str, password: &str) -> Result<
     set_password(password).await?;
     cache.await_reason("Ready", "StandbySynced").await?;
     cache.await_reason("Available", "Standby").await?;
+    says(namespace, "status cache", 0, &["follows source:6379, and serves only reads"]).await?;
     source.write_keys(100..200).await?;
     cache.await_keys(0..200).await?;
     eventually("it serves reads", async || cache.connect().await?.check_keys(0..200).await).await?;

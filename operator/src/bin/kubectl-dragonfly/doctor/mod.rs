@@ -8,6 +8,7 @@ mod routing;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -71,6 +72,7 @@ pub async fn examine(kubectl: &Kubectl, name: Option<&str>) -> Result<ExitCode> 
         }
         say(text)?;
     }
+    let mut told = BTreeSet::new();
     for instance in instances {
         let mut evidence = Evidence::gather(kubectl, instance, has_operator).await?;
         for _ in 1..LOOKS {
@@ -83,12 +85,25 @@ pub async fn examine(kubectl: &Kubectl, name: Option<&str>) -> Result<ExitCode> 
         if !faults(&evidence).is_empty() {
             outcome = ExitCode::FAILURE;
         }
-        say(diagnosis(&evidence))?;
+        // A cluster's shards have one template, and so one cure.
+        let cluster = evidence.instance.spec().and_then(|spec| spec.shard_of.as_ref());
+        let is_news = |note: &String| {
+            cluster.is_none_or(|shard| told.insert((shard.cluster.clone(), note.clone())))
+        };
+        say(describe(&evidence, open_admin_port(&evidence).filter(is_news)))?;
     }
     Ok(outcome)
 }
 
 pub fn diagnosis(evidence: &Evidence) -> String {
+    describe(evidence, open_admin_port(evidence))
+}
+
+fn open_admin_port(Evidence { instance, .. }: &Evidence) -> Option<String> {
+    admin_port::warning(&instance.resource, instance.pods.iter())
+}
+
+fn describe(evidence: &Evidence, admin_port: Option<String>) -> String {
     let (faults, instance) = (faults(evidence), &evidence.instance);
     let verdict = match faults.len() {
         0 => "nothing is wrong".into(),
@@ -105,7 +120,8 @@ pub fn diagnosis(evidence: &Evidence) -> String {
         let evidence = evidence.map(|it| format!("\n  Evidence: {it}")).unwrap_or_default();
         text += &format!("\n\n  Problem: {what}{evidence}\n  Cure:    {cure}");
     }
-    text.extend(notes(evidence).iter().map(|note| format!("\n\n  Note:    {note}")));
+    let notes = notes(evidence).into_iter().chain(admin_port);
+    text.extend(notes.map(|note| format!("\n\n  Note:    {note}")));
     text
 }
 
@@ -126,7 +142,6 @@ fn faults(evidence: &Evidence) -> Vec<Fault> {
 fn notes(evidence: &Evidence) -> Vec<String> {
     let instance = &evidence.instance;
     let mut notes = reported::cautions(evidence);
-    notes.extend(admin_port::warning(&instance.resource, instance.pods.iter()));
     if evidence.has_operator.is_none() {
         notes.push("You may not list Leases, so it is not known whether an operator runs.".into());
     }

@@ -92,6 +92,9 @@ pub async fn run(kubectl: &Kubectl, options: Options) -> Result<ExitCode> {
     for (title, mut findings) in sections {
         findings.sort_by_key(|(level, _)| *level);
         say(title)?;
+        if findings.is_empty() {
+            say("  Nothing was found.")?;
+        }
         for (level, text) in findings {
             say(format!("  {:10}{text}", format!("{level:?}:")))?;
         }
