@@ -86,12 +86,12 @@ fn titled(head: &str, rows: String) -> String {
     if rows.is_empty() { rows } else { format!("\n{head}\n{rows}") }
 }
 
-/// `count` handovers with each amount of data, and ten times as many with none.
+/// `count` handovers with each amount of data, and with none the 100 that the target names.
 pub async fn handovers(amounts: &[Amount], count: usize) -> Result<String> {
     let head = "| Handover | Data | Runs | Without writes, median | Worst | A new connection waits, median | Error replies | Writes | Lost, on any pod |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|";
     let (mut table, mut siblings) = (String::new(), String::new());
     for &(data, values) in amounts {
-        let turns = if values == 0 { 10 * count } else { count };
+        let turns = if values == 0 { 100 } else { count };
         let namespace = Namespace::create("bench").await?;
         let instance = filled(&namespace, "cache", values, json!({})).await?;
         let mut rows = BTreeMap::<_, Row>::new();

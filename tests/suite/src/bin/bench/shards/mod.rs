@@ -8,6 +8,9 @@ mod resharding;
 use anyhow::Result;
 use dragonfly_suite::cluster::runs_real_server;
 
+/// As many as the target names, whatever `RUNS` is.
+const RESHARDINGS: usize = 20;
+
 pub async fn print(is_wanted: impl Fn(&str) -> bool, count: usize) -> Result<()> {
     let parts = ["failover", "1 GB", "64", "resharding"];
     for part in parts.into_iter().filter(|part| is_wanted(&format!("Shards, {part}"))) {
@@ -18,7 +21,7 @@ pub async fn print(is_wanted: impl Fn(&str) -> bool, count: usize) -> Result<()>
             "failover" => failover::table(count).await?,
             "1 GB" => migration::table().await?,
             "64" => map::table(count).await?,
-            _ => resharding::table(2 * count).await?,
+            _ => resharding::table(RESHARDINGS).await?,
         };
         println!("\n{table}");
     }
