@@ -269,7 +269,8 @@ async fn cluster_aware_clients_follow_the_master_and_are_fenced_on_the_admin_por
         // An unready sidecar brings a handover, which the old process outlives.
         namespace.kubectl(&format!("exec {old} -c sidecar -- touch /tmp/unready")).await?;
         cache.await_successor(&old).await?;
-        cache.admin(&old).await?.run("PING").await?;
+        // While it loads its successor's data, it answers every connection with an error.
+        eventually("it answers a new connection", async || cache.admin(&old).await?.run("PING").await).await?;
         assert!(misled.run("PING").await.is_err());
         namespace.kubectl(&format!("exec {old} -c sidecar -- rm /tmp/unready")).await?;
         write("second").await?;

@@ -32,9 +32,12 @@ async fn settings_change_live_win_over_arguments_and_go_back_when_removed() -> R
             }
         }
         assert_eq!(cache.status().await?.pods[0].behind, [r#"spec.config["slowlog_max_len"]"#]);
+        assert_eq!(cache.uids().await?, pods);
         cache.survive_a_crash(0..100).await?;
         await_values(["7", "200", "500"]).await?;
 
+        // A failover may delete the pod that crashed.
+        let pods = cache.uids().await?;
         cache.edit(json!({"config": null})).await?;
         await_values(["20", "100", "64000"]).await?;
         cache.await_reason("Configured", "AllPodsConfigured").await?;
