@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use dragonfly_api::{DragonflySpec, Problem, quantity};
 use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::core::v1::{Container, Pod};
+use k8s_openapi::api::core::v1::{Container, PersistentVolumeClaim, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 use kube::api::PostParams;
@@ -20,6 +20,7 @@ use crate::k8s::request::APPLY;
 
 /// Refusals of the question, and not of the pod.
 const UNANSWERED: [&str; 2] = ["cannot create resource", "does not support dry run"];
+const INVALID: &str = "\" is invalid: ";
 
 impl Resources<'_> {
     pub async fn check_admitted(
@@ -45,7 +46,8 @@ impl Resources<'_> {
         let is_paused = spec.rollout.as_ref().is_some_and(|rollout| rollout.paused);
         let Some((ordinal, old)) = due.filter(|_| !is_midway && !is_paused) else { return Ok(()) };
 
-        let mut pod = stranded::pod_with_pvcs(&set, *ordinal).0;
+        let (mut pod, pvcs) = stranded::pod_with_pvcs(&set, *ordinal);
+        self.check_valid(&pvcs).await?;
         // That would need a right to the StatefulSet's finalizers.
         pod.owner_references_mut().iter_mut().for_each(|owner| owner.block_owner_deletion = None);
         let (api, trial) =
@@ -59,7 +61,7 @@ impl Resources<'_> {
         if UNANSWERED.iter().any(|words| refusal.contains(words)) {
             return Ok(());
         }
-        if refusal.contains("\" is invalid: ") {
+        if refusal.contains(INVALID) {
             return Err(rejected("Pod", &pod.name_any(), &refusal));
         }
         if refusal.contains("exceeded quota") {
@@ -81,6 +83,23 @@ impl Resources<'_> {
             old.name_any()
         );
         Err(Failure::Problem(Problem { reason: "PodRefused", field: "spec".into(), cure }))
+    }
+
+    /// An older API server takes a StatefulSet with PVC templates that no PVC can be made from.
+    /// Other refusals say nothing: a quota would count a PVC that exists a second time.
+    async fn check_valid(&self, pvcs: &[PersistentVolumeClaim]) -> Result<(), Failure> {
+        let api = self.context.api::<PersistentVolumeClaim>(self.key);
+        let trial = PostParams { dry_run: true, ..Default::default() };
+        for pvc in pvcs {
+            let Err(error) = APPLY.write(api.create(&trial, pvc)).await else { continue };
+            if error.to_string().contains(INVALID) {
+                return Err(rejected("PersistentVolumeClaim", &pvc.name_any(), &error));
+            }
+            if !error.is_worth_reporting() && !error.is_stale_view() {
+                return Err(Failure::Passing(error));
+            }
+        }
+        Ok(())
     }
 }
 
