@@ -56,9 +56,12 @@ async fn no_pod_restarts_and_the_data_survives_a_failover_a_cold_start_and_a_res
             instance.whole().await?;
         }
         cache.await_message("Sized", "maxmemory is 268Mi").await?;
-        cache.edit(json!({"resources": memory_limit("800Mi")})).await?;
-        cache.await_reason("UpToDate", "PodsCurrent").await?;
-        crate::sizing::await_maxmemory(&cache, 568 << 20).await?;
+        // Before Kubernetes 1.33, more memory takes new pods.
+        if cfg!(not(old_kubernetes)) {
+            cache.edit(json!({"resources": memory_limit("800Mi")})).await?;
+            cache.await_reason("UpToDate", "PodsCurrent").await?;
+            crate::sizing::await_maxmemory(&cache, 568 << 20).await?;
+        }
         assert_eq!(cache.check_lossless(load).await?.failed, 0);
         assert_eq!(try_join_all([&cache, &locked].map(made)).await?, before);
 
